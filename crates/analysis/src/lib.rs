@@ -1,0 +1,35 @@
+//! Records become metrics, warnings and a verdict. Every figure is a function of the run directory.
+
+mod request;
+mod samples;
+mod summary;
+mod tally;
+mod verdict;
+mod warnings;
+
+use tokendyno_record::RunDirectory;
+
+pub use request::{RequestMetrics, TokenSource};
+pub use samples::{Distribution, PercentileMethod};
+pub use summary::{
+    CacheRates, ClientAudit, FailureGroup, Latencies, RequestCounts, Summary, Throughput,
+    TokenCounts,
+};
+pub use tally::Tally;
+pub use verdict::Verdict;
+pub use warnings::{Warning, WarningKind};
+
+/// Reads a run in one pass, in memory that does not grow with its length.
+pub fn summarize(run: &RunDirectory) -> Result<Summary, tokendyno_record::Error> {
+    let (plan, facts, mut records) = (run.plan()?, run.facts()?, run.records()?);
+    let mut tally = Tally::default();
+    while let Some(record) = records.read()? {
+        tally.add(&record);
+    }
+    Ok(tally.summarize(&plan, facts.as_ref(), records.skipped_torn_line()))
+}
+
+/// `None` where the share is unknown, because there is nothing to divide by.
+fn share(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}

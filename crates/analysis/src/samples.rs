@@ -1,0 +1,138 @@
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+/// Past this many, samples go into a histogram, so that a long run needs no more memory.
+const MAX_EXACT: usize = 2_000_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Distribution {
+    pub count: u64,
+    pub mean: f64,
+    pub min: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub max: f64,
+    pub method: PercentileMethod,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PercentileMethod {
+    /// Interpolated between the two nearest of all samples, as NumPy does.
+    Linear,
+    /// From a histogram, to within 0.01%.
+    Histogram,
+}
+
+#[derive(Default)]
+pub(crate) struct Samples {
+    exact: Vec<u64>,
+    histogram: Option<Histogram<u64>>,
+    count: u64,
+    sum: u128,
+    range: Option<(u64, u64)>,
+}
+
+impl Samples {
+    #[inline]
+    pub fn add(&mut self, value: u64) {
+        self.count += 1;
+        self.sum += u128::from(value);
+        let (min, max) = self.range.unwrap_or((value, value));
+        self.range = Some((min.min(value), max.max(value)));
+        self.exact.push(value);
+        if self.exact.len() > MAX_EXACT {
+            self.spill();
+        }
+    }
+
+    pub fn add_some(&mut self, value: Option<impl Into<u64>>) {
+        if let Some(value) = value {
+            self.add(value.into());
+        }
+    }
+
+    pub fn sum(&self) -> u64 {
+        self.sum as u64
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// For samples in nanoseconds.
+    pub fn milliseconds(&mut self) -> Option<Distribution> {
+        self.distribution(1e6)
+    }
+
+    pub fn distribution(&mut self, unit: f64) -> Option<Distribution> {
+        let (min, max) = self.range?;
+        if self.histogram.is_some() {
+            self.spill();
+        }
+        let is_exact = self.histogram.is_none();
+        let mut percentile = |quantile| match &self.histogram {
+            Some(histogram) => histogram.value_at_quantile(quantile).clamp(min, max) as f64 / unit,
+            None => interpolate(&mut self.exact, quantile) / unit,
+        };
+        Some(Distribution {
+            count: self.count,
+            mean: self.sum as f64 / self.count as f64 / unit,
+            min: min as f64 / unit,
+            p50: percentile(0.50),
+            p90: percentile(0.90),
+            p95: percentile(0.95),
+            p99: percentile(0.99),
+            max: max as f64 / unit,
+            method: if is_exact { PercentileMethod::Linear } else { PercentileMethod::Histogram },
+        })
+    }
+
+    #[cold]
+    fn spill(&mut self) {
+        let histogram =
+            self.histogram.get_or_insert_with(|| Histogram::new(4).expect("4 digits are allowed"));
+        for value in self.exact.drain(..) {
+            histogram.record(value.min(1 << 62)).expect("the histogram grows to fit");
+        }
+    }
+}
+
+fn interpolate(values: &mut [u64], quantile: f64) -> f64 {
+    let rank = quantile * (values.len() - 1) as f64;
+    let (_, &mut below, higher) = values.select_nth_unstable(rank as usize);
+    let above = higher.iter().copied().min().unwrap_or(below);
+    below as f64 + rank.fract() * (above - below) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn distribution(values: impl IntoIterator<Item = u64>) -> Option<Distribution> {
+        let mut samples = Samples::default();
+        values.into_iter().for_each(|value| samples.add(value));
+        samples.distribution(1.0)
+    }
+
+    #[test]
+    fn percentiles_are_interpolated() {
+        let found = distribution([400, 100, 1000, 200]).unwrap();
+        let figures = [found.min, found.mean, found.p50, found.p90, found.p99, found.max];
+        assert_eq!(figures.map(f64::round), [100.0, 425.0, 300.0, 820.0, 982.0, 1000.0]);
+        assert_eq!(distribution([7]).unwrap().p99, 7.0);
+        assert_eq!(distribution([]), None);
+    }
+
+    #[test]
+    fn very_many_samples_stay_within_the_stated_error() {
+        let found = distribution((1..=5_000_000).map(|step| step * 1000)).unwrap();
+        assert_eq!(
+            (found.method, found.count, found.max),
+            (PercentileMethod::Histogram, 5_000_000, 5e9)
+        );
+        assert!((found.p50 / 2.5e9 - 1.0).abs() < 1e-4 && (found.p99 / 4.95e9 - 1.0).abs() < 1e-4);
+    }
+}

@@ -1,0 +1,116 @@
+//! What `summary.json` holds. A figure that is unknown is null.
+
+use serde::Serialize;
+use tokendyno_record::{Cause, Ending};
+
+use crate::{Distribution, Verdict, Warning};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    /// The server was `tokendyno sim`, so the figures describe no real model or hardware.
+    pub simulated: bool,
+    /// Null while the run goes on, and after it was killed.
+    pub ending: Option<Ending>,
+    pub verdict: Verdict,
+    pub warnings: Vec<Warning>,
+    pub requests: RequestCounts,
+    /// The most common first.
+    pub failures: Vec<FailureGroup>,
+    pub throughput: Option<Throughput>,
+    /// Of requests that succeeded.
+    pub latency_ms: Latencies,
+    pub tokens: TokenCounts,
+    pub cache: CacheRates,
+    pub client: ClientAudit,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct RequestCounts {
+    /// The sum of the next three.
+    pub issued: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    /// Successes with fewer tokens than `ignore_eos` should have forced.
+    pub short: u64,
+    /// Sent again, because a kept-alive connection had gone stale.
+    pub resent: u64,
+    pub plays: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FailureGroup {
+    pub cause: Cause,
+    pub http_status: Option<u16>,
+    pub count: u64,
+    pub first_message: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Throughput {
+    /// From the first send to the last end.
+    pub window_s: f64,
+    pub requests_per_s: f64,
+    pub input_tokens_per_s: f64,
+    pub output_tokens_per_s: f64,
+    pub total_tokens_per_s: f64,
+    /// The mean number of requests in flight.
+    pub concurrency: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Latencies {
+    pub ttft: Option<Distribution>,
+    /// Only if some reply streamed reasoning.
+    pub first_answer: Option<Distribution>,
+    pub tpot: Option<Distribution>,
+    pub itl: Option<Distribution>,
+    pub e2e: Option<Distribution>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TokenCounts {
+    /// Per success, by the server's count or, without one, by ours.
+    pub input: Option<Distribution>,
+    pub output: Option<Distribution>,
+    pub input_total: u64,
+    pub output_total: u64,
+    /// Output that arrived for requests that were then cancelled.
+    pub cancelled_output_total: u64,
+    /// Our own count of the successes' prompts, without the server's chat template.
+    pub sent_total: u64,
+    pub hidden_reasoning_total: u64,
+    /// Successes whose output the server did not count, so that we did.
+    pub counted_by_client: u64,
+    pub per_chunk: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct CacheRates {
+    pub cached_tokens: Option<u64>,
+    /// Cached over input tokens, where the server reported both.
+    pub observed_hit_rate: Option<f64>,
+    /// What a cache that never evicts would hit, by the traces' block ids.
+    pub theoretical_hit_rate: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ClientAudit {
+    /// From due to sent.
+    pub send_lag_ms: Option<Distribution>,
+    /// Each request's longest wait from the kernel's receipt of bytes to our read.
+    pub worst_read_lag_ms: Option<Distribution>,
+    pub mean_read_lag_ms: Option<f64>,
+    /// From the first byte of a request to its last. It is part of TTFT.
+    pub upload_ms: Option<Distribution>,
+    pub connect_ms: Option<Distribution>,
+    /// Of reads, those whose arrival time came from the kernel.
+    pub kernel_stamped_share: Option<f64>,
+    /// Of output chunks, those that arrived in one read with the chunk before.
+    pub shared_read_share: Option<f64>,
+    pub startup_s: Option<f64>,
+    /// CPU time over elapsed time, during the load.
+    pub cpu_cores: Option<f64>,
+    pub busiest_io_thread_share: Option<f64>,
+    pub peak_memory_bytes: Option<u64>,
+}

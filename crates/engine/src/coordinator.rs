@@ -1,0 +1,223 @@
+//! The one run loop: it feeds the scheduler the clock and the events, and carries out its actions.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use tokendyno_record::{Cause, Ending, Outcome};
+use tokendyno_schedule::{Action, RequestId, Scheduler};
+
+use crate::bodies::{Bodies, Built, Order};
+use crate::exchange::{Ended, Job};
+use crate::worker::{Command, Worker, WorkerHandle};
+use crate::{Error, Finished, Observer, Options, Requests};
+
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// The longest wait for the first connections. Much longer, and the earliest would go stale.
+const MAX_OPENING: Duration = Duration::from_secs(2);
+/// Against a server that is gone, a closed loop would fill the disk with failures.
+const MAX_FAILURES_IN_A_ROW: u32 = 1000;
+
+pub(crate) enum Event {
+    Built(RequestId, Box<Built>),
+    Opened,
+    Ended(Box<Ended>),
+    Failed(Error),
+}
+
+/// Runs `scheduler` to its end. The clock starts once the first bodies and connections are ready.
+pub fn run(
+    options: &Options,
+    scheduler: Scheduler,
+    requests: &dyn Requests,
+    observer: &mut dyn Observer,
+) -> Result<Finished, Error> {
+    thread::scope(|scope| {
+        // At most two events for each request in flight are ever queued.
+        let (sender, events) = unbounded();
+        let (bodies, builder) = Bodies::new(requests);
+        for number in 0..options.builder_threads {
+            let (builder, events) = (builder.clone(), sender.clone());
+            spawn(scope, format!("build-{number}"), &sender, move || builder.run(&events))?;
+        }
+        let (mut workers, mut threads) = (Vec::new(), Vec::new());
+        for number in 0..options.io_threads {
+            let (worker, handle) = Worker::new(options, sender.clone())?;
+            workers.push(handle);
+            threads.push(spawn(scope, format!("io-{number}"), &sender, || Ok(worker.run()?))?);
+        }
+        let coordinator = Coordinator {
+            scheduler,
+            observer,
+            bodies,
+            workers,
+            events,
+            start: Instant::now(),
+            unopened: 0,
+            failures_in_a_row: 0,
+            ending: Ending::Completed,
+        };
+        let ending = coordinator.run()?;
+        let cpu_times = threads.into_iter().filter_map(|thread| thread.join().ok().flatten());
+        Ok(Finished { ending, at: Instant::now(), busiest_io_thread_cpu: cpu_times.max() })
+    })
+}
+
+/// Starts a thread that reports its own failure, and returns its CPU time.
+fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: String,
+    events: &Sender<Event>,
+    work: impl FnOnce() -> Result<(), Error> + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, Option<Duration>>, Error> {
+    let events = events.clone();
+    Ok(thread::Builder::new().name(name).spawn_scoped(scope, move || {
+        let panicked = |_| Err(std::io::Error::other("a thread panicked").into());
+        if let Err(error) = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked) {
+            let _ = events.send(Event::Failed(error));
+        }
+        tokendyno_os::thread_cpu_time()
+    })?)
+}
+
+struct Coordinator<'a, 'o> {
+    scheduler: Scheduler<'a>,
+    observer: &'o mut dyn Observer,
+    bodies: Bodies<'a>,
+    workers: Vec<WorkerHandle>,
+    events: Receiver<Event>,
+    start: Instant,
+    unopened: usize,
+    failures_in_a_row: u32,
+    ending: Ending,
+}
+
+impl Coordinator<'_, '_> {
+    fn run(mut self) -> Result<Ending, Error> {
+        self.get_ready()?;
+        self.start = Instant::now();
+        self.observer.started(self.start);
+        let mut actions = Vec::new();
+        loop {
+            if self.observer.wants_stop() {
+                self.stop(Ending::Interrupted);
+            }
+            self.scheduler.advance(self.start.elapsed(), &mut actions);
+            // Requests go out before any builder is woken to compete with them for a core.
+            actions.sort_by_key(|action| matches!(action, Action::Prepare(_)));
+            for action in actions.drain(..) {
+                self.carry_out(action)?;
+            }
+            self.wake_workers()?;
+            self.observer.in_flight(self.scheduler.in_flight());
+            if self.scheduler.is_finished() {
+                return Ok(self.ending);
+            }
+            self.take_events(self.scheduler.next_wake().map(|wake| self.start + wake))?;
+        }
+    }
+
+    fn get_ready(&mut self) -> Result<(), Error> {
+        let opening: Vec<_> = self.scheduler.opening_requests().collect();
+        opening.iter().for_each(|&(id, _)| self.bodies.hint(id));
+        while self.bodies.is_building() && !self.observer.wants_stop() {
+            self.take_events(None)?;
+        }
+        self.unopened = opening.len();
+        opening.iter().for_each(|&(_, lane)| self.worker(lane).push(Command::Open));
+        self.wake_workers()?;
+        let deadline = Instant::now() + MAX_OPENING;
+        while self.unopened > 0 && Instant::now() < deadline && !self.observer.wants_stop() {
+            self.take_events(Some(deadline))?;
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, ending: Ending) {
+        if self.ending == Ending::Completed {
+            self.ending = ending;
+            self.scheduler.interrupt();
+        }
+    }
+
+    fn carry_out(&mut self, action: Action) -> Result<(), Error> {
+        match action {
+            Action::Prepare(id) => {
+                self.wake_workers()?;
+                self.bodies.hint(id);
+            }
+            Action::Send { request, lane, due } => {
+                let order = Order { lane, due };
+                if let Some(built) = self.bodies.order(request, order) {
+                    self.dispatch(request, order, *built);
+                }
+            }
+            Action::CancelAll => {
+                self.workers.iter_mut().for_each(|worker| worker.push(Command::CancelAll))
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, id: RequestId, order: Order, Built { mut request, bytes }: Built) {
+        request.lane = order.lane;
+        let job = Job { id, request, bytes, due: self.start + order.due, run_start: self.start };
+        self.worker(order.lane).push(Command::Send(Box::new(job)));
+    }
+
+    /// A lane keeps to one thread, where its last connection rests.
+    fn worker(&mut self, lane: u32) -> &mut WorkerHandle {
+        let index = lane as usize % self.workers.len();
+        &mut self.workers[index]
+    }
+
+    fn wake_workers(&mut self) -> Result<(), Error> {
+        Ok(self.workers.iter_mut().try_for_each(WorkerHandle::wake)?)
+    }
+
+    /// Waits for an event, and handles it with those that are already queued behind it.
+    fn take_events(&mut self, deadline: Option<Instant>) -> Result<(), Error> {
+        let next_check = Instant::now() + STOP_CHECK_INTERVAL;
+        let deadline = deadline.map_or(next_check, |deadline| deadline.min(next_check));
+        let Ok(first) = self.events.recv_deadline(deadline) else { return Ok(()) };
+        self.handle(first)?;
+        for _ in 0..self.events.len() {
+            if let Ok(event) = self.events.try_recv() {
+                self.handle(event)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), Error> {
+        match event {
+            Event::Built(id, built) => {
+                if let Some((order, built)) = self.bodies.deliver(id, built) {
+                    self.dispatch(id, order, *built);
+                }
+            }
+            Event::Opened => self.unopened = self.unopened.saturating_sub(1),
+            Event::Ended(ended) => {
+                self.scheduler.ended(ended.id, ended.released);
+                self.count_failures(&ended.record.outcome);
+                self.observer.ended(ended.record);
+            }
+            Event::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn count_failures(&mut self, outcome: &Outcome) {
+        self.failures_in_a_row = match outcome {
+            // A server that sheds load is alive, and may be what is being measured.
+            Outcome::Failed(failure) if failure.cause != Cause::Overloaded => {
+                self.failures_in_a_row + 1
+            }
+            _ => 0,
+        };
+        if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW {
+            self.stop(Ending::GaveUp);
+        }
+    }
+}

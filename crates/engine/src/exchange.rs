@@ -1,0 +1,154 @@
+//! One request and its reply, from hand-over to record.
+
+use std::io::{self, IoSlice};
+use std::time::{Duration, Instant};
+
+use tokendyno_os::Received;
+use tokendyno_record::{Outcome, Record, Request, Times, Transport};
+use tokendyno_schedule::RequestId;
+use tokendyno_wire::{HttpRequest, Progress, ReplyDecoder};
+
+use crate::link::Link;
+use crate::nanos;
+
+/// The most that is written between two looks at the sockets, so that reads never wait long.
+const WRITE_SLICE_BYTES: usize = 128 * 1024;
+
+/// A request for an I/O thread to send when it is due.
+pub(crate) struct Job {
+    pub id: RequestId,
+    pub request: Request,
+    pub bytes: HttpRequest,
+    pub due: Instant,
+    pub run_start: Instant,
+}
+
+pub(crate) struct Ended {
+    pub id: RequestId,
+    pub record: Record,
+    /// When the request stopped holding up its play, counted from the start of the run.
+    pub released: Duration,
+}
+
+pub(crate) struct Exchange {
+    job: Job,
+    pub transport: Transport,
+    bytes_taken: usize,
+    sent: Option<Instant>,
+    written: Option<Instant>,
+    answered: Option<Instant>,
+    last_activity: Instant,
+    reply: ReplyDecoder,
+}
+
+impl Exchange {
+    pub fn new(job: Job) -> Box<Self> {
+        Box::new(Self {
+            last_activity: job.due,
+            job,
+            transport: Transport::default(),
+            bytes_taken: 0,
+            sent: None,
+            written: None,
+            answered: None,
+            reply: ReplyDecoder::default(),
+        })
+    }
+
+    pub fn due(&self) -> Instant {
+        self.job.due
+    }
+
+    pub fn is_sent(&self) -> bool {
+        self.sent.is_some()
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.written.is_some()
+    }
+
+    pub fn last_activity(&self) -> Instant {
+        self.last_activity
+    }
+
+    pub fn ends_at_close(&self) -> bool {
+        self.reply.ends_at_close()
+    }
+
+    /// When the reply's outcome became certain, if the rest of its body is still to come.
+    pub fn settled(&self) -> Option<Instant> {
+        Some(self.sent? + Duration::from_nanos(self.reply.settled_ns()?))
+    }
+
+    /// Writes the next slice of the request.
+    pub fn write(&mut self, link: &mut Link) -> io::Result<()> {
+        let HttpRequest { head, body } = &self.job.bytes;
+        let total = head.len() + body.len();
+        self.sent.get_or_insert_with(Instant::now);
+        if self.bytes_taken < total {
+            let body = &body[self.bytes_taken.saturating_sub(head.len())..];
+            let body = &body[..body.len().min(WRITE_SLICE_BYTES)];
+            let head = &head[self.bytes_taken.min(head.len())..];
+            self.bytes_taken += link.write(&[IoSlice::new(head), IoSlice::new(body)])?;
+        }
+        self.last_activity = Instant::now();
+        link.flush()?;
+        self.written = (self.bytes_taken == total).then_some(self.last_activity);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn on_read(&mut self, bytes: &[u8], received: Received) -> Progress {
+        let sent = self.sent.expect("only a sent request has a reply");
+        // A step of the wall clock could make a stamp run backwards.
+        let floor = if self.answered.is_some() { self.last_activity } else { sent };
+        self.last_activity = received.at.max(floor);
+        if self.answered.is_none() {
+            self.answered = Some(self.last_activity);
+            self.release_body();
+        }
+        self.transport.reads += 1;
+        if let Some(lag) = received.lag.map(nanos) {
+            let total = &mut self.transport.read_lag;
+            total.stamped_reads += 1;
+            total.total_ns += lag;
+            total.max_ns = total.max_ns.max(lag);
+        }
+        self.reply.feed(bytes, nanos(self.last_activity - sent))
+    }
+
+    /// Frees a written body, after which the request cannot be sent again.
+    pub fn release_body(&mut self) {
+        if self.is_written() {
+            self.job.bytes = HttpRequest::default();
+        }
+    }
+
+    /// Makes the request ready for another connection, unless the server may have begun on it.
+    pub fn rewind(&mut self) -> bool {
+        if self.answered.is_some() || self.job.bytes.head.is_empty() {
+            return false;
+        }
+        self.transport = Transport { resent: self.is_sent(), ..Transport::default() };
+        (self.bytes_taken, self.sent, self.written) = (0, None, None);
+        true
+    }
+
+    /// `cut_off` is absent if the reply reached its end.
+    pub fn finish(self: Box<Self>, cut_off: Option<Outcome>) -> Ended {
+        let released = if cut_off.is_some() { Instant::now() } else { self.last_activity };
+        let ended = self.settled().unwrap_or(released);
+        let Job { id, request, due, run_start, .. } = self.job;
+        let since_start = |at: Instant| nanos(at - run_start);
+        let times = Times {
+            due_ns: since_start(due),
+            sent_ns: self.sent.map(since_start),
+            written_ns: self.written.map(since_start),
+            answered_ns: self.answered.map(since_start),
+            ended_ns: since_start(ended),
+        };
+        let (reply, outcome) = self.reply.finish(cut_off);
+        let record = Record { request, times, outcome, reply, transport: self.transport };
+        Ended { id, record, released: released.max(due) - run_start }
+    }
+}

@@ -1,0 +1,76 @@
+//! Threads, sockets, timers and timestamps. It carries out a scheduler's actions, and makes records.
+//!
+//! The calling thread runs the scheduler. Builder threads make bodies before they are due. Each
+//! I/O thread owns its connections and does nothing but write, read and decode.
+
+mod bodies;
+mod connection;
+mod coordinator;
+mod endpoint;
+mod exchange;
+mod link;
+mod worker;
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use tokendyno_record::{Ending, Record, Request};
+use tokendyno_schedule::RequestId;
+use tokendyno_wire::HttpRequest;
+
+pub use coordinator::run;
+pub use endpoint::Endpoint;
+
+/// How long before it is due a request should be handed over: time to build it and to connect.
+pub const LEAD: Duration = Duration::from_millis(100);
+
+pub type BuildError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Makes requests, on the builder threads.
+pub trait Requests: Sync {
+    /// The engine fills in the lane.
+    fn build(&self, id: RequestId) -> Result<(Request, HttpRequest), BuildError>;
+
+    /// Cheap, and only used to bound the memory of bodies built ahead.
+    fn approximate_bytes(&self, id: RequestId) -> usize;
+}
+
+/// Hears of a run's progress, on the scheduler's thread, so it must be quick.
+pub trait Observer {
+    /// `at` is 0 in the records.
+    fn started(&mut self, at: Instant);
+    fn ended(&mut self, record: Record);
+    fn in_flight(&mut self, requests: u64);
+    /// Asked at least every 50 ms. If so, what is in flight is cancelled.
+    fn wants_stop(&self) -> bool;
+}
+
+pub struct Options {
+    pub endpoint: Endpoint,
+    pub io_threads: u32,
+    pub builder_threads: u32,
+    /// A request fails after this long without a byte in either direction.
+    pub stall_timeout: Duration,
+}
+
+pub struct Finished {
+    pub ending: Ending,
+    pub at: Instant,
+    pub busiest_io_thread_cpu: Option<Duration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot look up {host}: {cause}; check the host name in --url")]
+    Resolve { host: String, cause: io::Error },
+    #[error("cannot set up TLS for {host}: {cause}")]
+    Tls { host: String, cause: String },
+    #[error("cannot build a request: {0}")]
+    Build(BuildError),
+    #[error("the client's event loop failed: {0}")]
+    EventLoop(#[from] io::Error),
+}
+
+fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos() as u64
+}

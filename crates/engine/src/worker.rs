@@ -1,0 +1,308 @@
+//! An I/O thread: one event loop that owns its connections and shares nothing.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+use slab::Slab;
+use tokendyno_os::Alarm;
+use tokendyno_record::{Cause, Failure, Outcome};
+
+use crate::Options;
+use crate::connection::{Connection, Step, dial_failure};
+use crate::coordinator::Event;
+use crate::exchange::{Exchange, Job};
+use crate::link::{Link, ReadBuffers};
+
+const COMMANDS: Token = Token(usize::MAX);
+const ALARM: Token = Token(usize::MAX - 1);
+const TIMEOUT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(crate) enum Command {
+    /// Open a connection for later use, and report [`Event::Opened`] however that goes.
+    Open,
+    Send(Box<Job>),
+    /// End what is in flight, and whatever is sent from now on.
+    CancelAll,
+    Exit,
+}
+
+/// The coordinator's end of a worker. The worker exits when it is dropped.
+pub(crate) struct WorkerHandle {
+    commands: Sender<Command>,
+    waker: Waker,
+    has_news: bool,
+}
+
+impl WorkerHandle {
+    /// Takes effect at the next `wake`, so that a burst costs one system call.
+    pub fn push(&mut self, command: Command) {
+        // A worker that has gone has reported why.
+        let _ = self.commands.send(command);
+        self.has_news = true;
+    }
+
+    pub fn wake(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.has_news) { self.waker.wake() } else { Ok(()) }
+    }
+}
+
+pub(crate) struct Worker<'a> {
+    options: &'a Options,
+    poll: Poll,
+    commands: Receiver<Command>,
+    events: Sender<Event>,
+    connections: Slab<Connection>,
+    /// The most recently used is last.
+    resting: Vec<usize>,
+    /// Connections whose request is not yet due. A stale entry only causes a needless step.
+    waiting: BinaryHeap<Reverse<(Instant, usize)>>,
+    /// Connections that can go on without an event.
+    busy: Vec<usize>,
+    buffers: ReadBuffers,
+    alarm: Alarm,
+    alarm_set_for: Option<Instant>,
+    next_timeout_check: Instant,
+    cancelling: bool,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(options: &'a Options, events: Sender<Event>) -> io::Result<(Self, WorkerHandle)> {
+        let (poll, alarm) = (Poll::new()?, Alarm::new()?);
+        if let Some(descriptor) = alarm.descriptor() {
+            poll.registry().register(&mut SourceFd(&descriptor), ALARM, Interest::READABLE)?;
+        }
+        // At most one command for each request in flight is ever queued.
+        let (sender, commands) = unbounded();
+        let waker = Waker::new(poll.registry(), COMMANDS)?;
+        let worker = Self {
+            options,
+            poll,
+            commands,
+            events,
+            connections: Slab::new(),
+            resting: Vec::new(),
+            waiting: BinaryHeap::new(),
+            busy: Vec::new(),
+            buffers: ReadBuffers::default(),
+            alarm,
+            alarm_set_for: None,
+            next_timeout_check: Instant::now(),
+            cancelling: false,
+        };
+        Ok((worker, WorkerHandle { commands: sender, waker, has_news: false }))
+    }
+
+    pub fn run(mut self) -> io::Result<()> {
+        let mut events = Events::with_capacity(1024);
+        loop {
+            let timeout = self.arm()?;
+            match self.poll.poll(&mut events, timeout) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                other => other?,
+            }
+            let busy = std::mem::take(&mut self.busy);
+            let mut alarm_rang = self.alarm.descriptor().is_none();
+            for event in &events {
+                match event.token() {
+                    ALARM => alarm_rang = true,
+                    COMMANDS => {}
+                    Token(key) => {
+                        let closed = event.is_read_closed() || event.is_error();
+                        if closed && let Some(connection) = self.connections.get_mut(key) {
+                            connection.peer_closed = true;
+                        }
+                        self.step(key, closed || event.is_readable());
+                    }
+                }
+            }
+            busy.into_iter().for_each(|key| self.step(key, true));
+            self.busy.sort_unstable();
+            self.busy.dedup();
+            if alarm_rang {
+                self.on_alarm();
+            }
+            if !self.take_commands() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Sets the alarm, and returns the timeout for the wait.
+    fn arm(&mut self) -> io::Result<Option<Duration>> {
+        let next_due = self.waiting.peek().map(|Reverse((due, _))| *due);
+        let next = next_due.map_or(self.next_timeout_check, |due| due.min(self.next_timeout_check));
+        if self.alarm_set_for.replace(next) != Some(next) {
+            self.alarm.set(next)?;
+        }
+        Ok(if !self.busy.is_empty() {
+            Some(Duration::ZERO)
+        } else {
+            // A timeout would make the kernel start and stop a timer for every chunk.
+            self.alarm.descriptor().is_none().then(|| next - Instant::now())
+        })
+    }
+
+    fn on_alarm(&mut self) {
+        self.alarm_set_for = None;
+        let now = Instant::now();
+        while let Some(&Reverse((due, key))) = self.waiting.peek()
+            && due <= now
+        {
+            self.waiting.pop();
+            self.step(key, false);
+        }
+        if now < self.next_timeout_check {
+            return;
+        }
+        self.next_timeout_check = now + TIMEOUT_CHECK_INTERVAL;
+        for key in 0..self.connections.capacity() {
+            if let Some(connection) = self.connections.get_mut(key) {
+                let step = connection.check_timeouts(now, self.options.stall_timeout);
+                self.follow(key, step);
+            }
+        }
+        let expired =
+            self.resting.partition_point(|&key| self.connections[key].has_rested_too_long(now));
+        for key in self.resting.drain(..expired) {
+            self.connections.remove(key);
+        }
+    }
+
+    /// Returns false when it is time to exit.
+    fn take_commands(&mut self) -> bool {
+        // Commands that come meanwhile bring their own wake-up, after the sockets have had a turn.
+        for _ in 0..self.commands.len() {
+            match self.commands.try_recv() {
+                Ok(Command::Open) => {
+                    if self.dial().is_err() {
+                        self.report(Event::Opened);
+                    }
+                }
+                Ok(Command::Send(job)) => self.assign(Exchange::new(*job)),
+                Ok(Command::CancelAll) => {
+                    self.cancelling = true;
+                    self.resting.clear();
+                    for (_, connection) in std::mem::take(&mut self.connections) {
+                        if let Some(exchange) = connection.exchange {
+                            self.finish(exchange, Some(Outcome::Cancelled));
+                        }
+                    }
+                }
+                Ok(Command::Exit) | Err(_) => return false,
+            }
+        }
+        true
+    }
+
+    fn assign(&mut self, exchange: Box<Exchange>) {
+        if self.cancelling {
+            return self.finish(exchange, Some(Outcome::Cancelled));
+        }
+        let needed_at = exchange.due().max(Instant::now());
+        match self.resting.pop_if(|key| !self.connections[*key].has_rested_too_long(needed_at)) {
+            Some(key) => self.attach(key, exchange),
+            None => self.assign_new_connection(exchange),
+        }
+    }
+
+    fn assign_new_connection(&mut self, exchange: Box<Exchange>) {
+        match self.dial() {
+            Ok(key) => self.attach(key, exchange),
+            Err(error) => self.finish(exchange, Some(Outcome::Failed(dial_failure(&error)))),
+        }
+    }
+
+    fn attach(&mut self, key: usize, exchange: Box<Exchange>) {
+        let due = exchange.due();
+        self.connections[key].exchange = Some(exchange);
+        if due > Instant::now() {
+            self.waiting.push(Reverse((due, key)));
+        } else if self.connections[key].is_open() {
+            self.step(key, false);
+        }
+    }
+
+    fn dial(&mut self) -> io::Result<usize> {
+        let mut link = Link::dial(&self.options.endpoint)?;
+        let entry = self.connections.vacant_entry();
+        let key = entry.key();
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        self.poll.registry().register(&mut link.socket, Token(key), interest)?;
+        entry.insert(Connection::new(link));
+        Ok(key)
+    }
+
+    #[inline]
+    fn step(&mut self, key: usize, readable: bool) {
+        if let Some(connection) = self.connections.get_mut(key) {
+            let step = connection.step(readable, &mut self.buffers);
+            self.follow(key, step);
+        }
+    }
+
+    #[inline]
+    fn follow(&mut self, key: usize, step: Step) {
+        match step {
+            Step::Wait => {}
+            Step::Again => self.busy.push(key),
+            Step::Opened => {
+                self.rest(key);
+                self.report(Event::Opened);
+            }
+            Step::ReplyOver { reusable } => {
+                let exchange = self.connections[key].exchange.take();
+                if reusable {
+                    self.rest(key);
+                } else {
+                    self.connections.remove(key);
+                }
+                self.finish(exchange.expect("a reply belongs to an exchange"), None);
+            }
+            Step::Broken(failure) => self.on_broken(key, failure),
+        }
+    }
+
+    fn rest(&mut self, key: usize) {
+        self.connections[key].rest();
+        self.resting.push(key);
+    }
+
+    #[cold]
+    fn on_broken(&mut self, key: usize, failure: Failure) {
+        let connection = self.connections.remove(key);
+        let (was_open, may_be_stale) = (connection.is_open(), connection.may_be_stale);
+        match connection.exchange {
+            None if was_open => self.resting.retain(|&resting| resting != key),
+            None => self.report(Event::Opened),
+            Some(mut exchange) => {
+                // The new connection cannot be stale, so a request is sent again at most once.
+                if may_be_stale && failure.cause == Cause::Disconnected && exchange.rewind() {
+                    self.assign_new_connection(exchange);
+                } else {
+                    self.finish(exchange, Some(Outcome::Failed(failure)));
+                }
+            }
+        }
+    }
+
+    fn finish(&self, exchange: Box<Exchange>, cut_off: Option<Outcome>) {
+        self.report(Event::Ended(Box::new(exchange.finish(cut_off))));
+    }
+
+    fn report(&self, event: Event) {
+        // If the coordinator has gone, an `Exit` is on its way.
+        let _ = self.events.send(event);
+    }
+}
+
+impl Drop for WorkerHandle {
+    fn drop(&mut self) {
+        self.push(Command::Exit);
+        let _ = self.wake();
+    }
+}

@@ -1,0 +1,58 @@
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+use crate::Received;
+
+/// Asks the kernel to stamp what arrives on `socket`, and says whether it will.
+pub fn enable_receive_stamps(socket: &impl AsFd) -> bool {
+    setsockopt(socket, sockopt::ReceiveTimestampns, &true).is_ok()
+}
+
+pub fn receive(socket: &impl AsFd, buffer: &mut [u8]) -> io::Result<Received> {
+    #[repr(align(8))]
+    struct Control([u8; 64]);
+
+    let mut control = Control([0; 64]);
+    let mut slices = [IoSliceMut::new(buffer)];
+    let socket = socket.as_fd().as_raw_fd();
+    let message = recvmsg::<()>(socket, &mut slices, Some(&mut control.0), MsgFlags::empty())?;
+    let stamp = message.cmsgs().into_iter().flatten().find_map(|part| match part {
+        ControlMessageOwned::ScmTimestampns(stamp) => Some(Duration::from(stamp)),
+        _ => None,
+    });
+    // The stamp is wall-clock time, so only its age carries over to the monotonic clock.
+    let lag = stamp.and_then(|stamp| (SystemTime::UNIX_EPOCH + stamp).elapsed().ok());
+    let now = Instant::now();
+    let at = lag.and_then(|lag| now.checked_sub(lag)).unwrap_or(now);
+    Ok(Received { len: message.bytes, at, lag })
+}
+
+/// CPU time used by the calling thread.
+pub fn thread_cpu_time() -> Option<Duration> {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok().map(Duration::from)
+}
+
+/// A timer that an event loop can wait on, free of the millisecond rounding of its timeouts.
+pub struct Alarm(TimerFd);
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
+        Ok(Self(TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?))
+    }
+
+    /// Becomes readable when the alarm rings. Register it edge-triggered; it needs no reading.
+    pub fn descriptor(&self) -> Option<RawFd> {
+        Some(self.0.as_fd().as_raw_fd())
+    }
+
+    pub fn set(&self, at: Instant) -> io::Result<()> {
+        // Zero would disarm the timer.
+        let wait = at.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
+        Ok(self.0.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?)
+    }
+}

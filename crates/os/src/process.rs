@@ -1,0 +1,42 @@
+use std::io;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use nix::sys::time::TimeValLike;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ResourceUsage {
+    /// User and system time of all threads.
+    pub cpu: Duration,
+    pub peak_memory_bytes: u64,
+}
+
+pub fn resource_usage() -> io::Result<ResourceUsage> {
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    let micros = (usage.user_time() + usage.system_time()).num_microseconds();
+    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
+    Ok(ResourceUsage {
+        cpu: Duration::from_micros(micros.unsigned_abs()),
+        peak_memory_bytes: usage.max_rss().unsigned_abs() * unit,
+    })
+}
+
+/// Raises the limit on open files as far as is allowed, and returns it.
+pub fn raise_file_limit() -> io::Result<u64> {
+    // macOS reports no hard limit, yet may refuse more than this.
+    const ALWAYS_ALLOWED: u64 = 10_240;
+
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let raised = [hard, ALWAYS_ALLOWED.min(hard)]
+        .into_iter()
+        .find(|&limit| limit > soft && setrlimit(Resource::RLIMIT_NOFILE, limit, hard).is_ok());
+    Ok(raised.unwrap_or(soft))
+}
+
+/// Whether `error` means that this machine is out of descriptors, ports or buffers.
+pub fn is_exhaustion(error: &io::Error) -> bool {
+    use nix::errno::Errno;
+
+    let errno = error.raw_os_error().map(Errno::from_raw);
+    matches!(errno, Some(Errno::EMFILE | Errno::ENFILE | Errno::EADDRNOTAVAIL | Errno::ENOBUFS))
+}

@@ -1,0 +1,80 @@
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::InvalidValue;
+
+/// A length of time: stored as seconds, typed as `90`, `250ms`, `1.5m` or `2h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "f64", into = "f64")]
+pub struct Seconds(Duration);
+
+impl Seconds {
+    /// Ten years, which keeps sums of times far from overflow.
+    pub const MAX: f64 = 315_360_000.0;
+
+    pub const fn whole(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+
+    pub fn get(self) -> Duration {
+        self.0
+    }
+}
+
+impl TryFrom<f64> for Seconds {
+    type Error = InvalidValue;
+
+    fn try_from(seconds: f64) -> Result<Self, InvalidValue> {
+        if !(0.0..=Self::MAX).contains(&seconds) {
+            return Err(InvalidValue("a time must be from 0 to ten years".into()));
+        }
+        Ok(Self(Duration::from_secs_f64(seconds.abs())))
+    }
+}
+
+impl From<Seconds> for f64 {
+    fn from(seconds: Seconds) -> f64 {
+        seconds.0.as_secs_f64()
+    }
+}
+
+impl FromStr for Seconds {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        const UNITS: [(&str, f64); 6] =
+            [("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("min", 60.0), ("m", 60.0), ("h", 3600.0)];
+
+        let text = text.trim().to_ascii_lowercase();
+        let (number, scale) = UNITS
+            .iter()
+            .find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, *scale)))
+            .unwrap_or((&text, 1.0));
+        let number: f64 = number.trim().parse().map_err(|_| {
+            InvalidValue("write seconds, or a number and a unit: 90, 250ms, 1.5m, 2h".into())
+        })?;
+        Self::try_from(number * scale)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_units() {
+        for (text, millis) in [("90", 90_000), ("250ms", 250), ("1.5m", 90_000), ("2 H", 7_200_000)]
+        {
+            assert_eq!(text.parse::<Seconds>().unwrap().get(), Duration::from_millis(millis));
+        }
+    }
+
+    #[test]
+    fn refuses_what_is_no_time() {
+        for text in ["", "-1", "nan", "inf", "1e30", "5 parsecs"] {
+            assert!(text.parse::<Seconds>().is_err(), "{text}");
+        }
+    }
+}

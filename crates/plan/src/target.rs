@@ -1,0 +1,272 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::InvalidValue;
+
+/// The server, and how requests to it are worded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Target {
+    pub url: BaseUrl,
+    /// A trace's models map onto these in order of first appearance, wrapping.
+    pub models: Vec<String>,
+    pub api: Api,
+    pub stream: bool,
+    pub ignore_eos: bool,
+    pub usage: UsageReports,
+    pub session_headers: SessionHeaders,
+}
+
+impl Target {
+    pub fn new(url: BaseUrl, models: Vec<String>) -> Self {
+        Self {
+            url,
+            models,
+            api: Api::Chat,
+            stream: true,
+            ignore_eos: true,
+            usage: UsageReports::Final,
+            session_headers: SessionHeaders {
+                correlation: HeaderName("X-Correlation-ID".into()),
+                affinity: vec![HeaderName("X-Session-Affinity".into())],
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Api {
+    Chat,
+    Completions,
+}
+
+impl Api {
+    pub fn route(self) -> &'static str {
+        match self {
+            Self::Chat => "/v1/chat/completions",
+            Self::Completions => "/v1/completions",
+        }
+    }
+
+    /// The API that a URL names by ending in its route.
+    pub fn named_by(url: &str) -> Option<Self> {
+        let url = url.trim_end_matches('/');
+        [Self::Chat, Self::Completions].into_iter().find(|api| url.ends_with(api.route()))
+    }
+}
+
+/// The token counts that a streamed request asks the server for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UsageReports {
+    None,
+    Final,
+    /// Running totals on every chunk, which give each chunk's size.
+    Running,
+}
+
+/// The headers that carry a conversation's id, so that a router can keep it on one worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SessionHeaders {
+    pub correlation: HeaderName,
+    pub affinity: Vec<HeaderName>,
+}
+
+macro_rules! stored_as_text {
+    ($name:ident) => {
+        impl TryFrom<String> for $name {
+            type Error = InvalidValue;
+
+            fn try_from(text: String) -> Result<Self, InvalidValue> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> String {
+                value.to_string()
+            }
+        }
+    };
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct HeaderName(String);
+
+stored_as_text!(HeaderName);
+
+impl FromStr for HeaderName {
+    type Err = InvalidValue;
+
+    fn from_str(name: &str) -> Result<Self, InvalidValue> {
+        const SET_BY_US: [&str; 9] = [
+            "accept",
+            "authorization",
+            "connection",
+            "content-length",
+            "content-type",
+            "host",
+            "transfer-encoding",
+            "user-agent",
+            "x-request-id",
+        ];
+
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if name.is_empty() || !name.bytes().all(allowed) {
+            return Err(InvalidValue("a header's name has only letters, digits and -_.".into()));
+        }
+        if SET_BY_US.contains(&name.to_ascii_lowercase().as_str()) {
+            return Err(InvalidValue(format!("{name} has another use; choose another name")));
+        }
+        Ok(Self(name.into()))
+    }
+}
+
+impl fmt::Display for HeaderName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A server's address, without `/v1` or a route.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct BaseUrl(Url);
+
+stored_as_text!(BaseUrl);
+
+impl BaseUrl {
+    pub fn is_https(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+
+    /// The name or address to look up: an IPv6 address has no brackets.
+    pub fn host(&self) -> &str {
+        self.0.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub fn port(&self) -> u16 {
+        self.0.port_or_known_default().unwrap_or_default()
+    }
+
+    /// The value of the `Host` header.
+    pub fn authority(&self) -> &str {
+        self.0.authority()
+    }
+
+    /// What precedes every route: empty, or `/some/prefix`.
+    pub fn path(&self) -> &str {
+        self.0.path().trim_end_matches('/')
+    }
+}
+
+impl FromStr for BaseUrl {
+    type Err = InvalidValue;
+
+    /// Errors never repeat the text, which may hold a secret.
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        let invalid = |cause: &str| {
+            InvalidValue(format!("{cause}; write a URL such as http://127.0.0.1:8000"))
+        };
+        let text = text.trim();
+        let scheme = if text.contains("://") { "" } else { "http://" };
+        let mut url =
+            Url::parse(&format!("{scheme}{text}")).map_err(|error| invalid(&error.to_string()))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(invalid("the scheme must be http or https"));
+        }
+        if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
+            return Err(InvalidValue(
+                "the URL is stored with the results, so it cannot hold a login or a query; \
+                 give a key with --api-key"
+                    .into(),
+            ));
+        }
+        let path = url.path().trim_end_matches('/');
+        let base = [Api::Chat.route(), Api::Completions.route(), "/v1"]
+            .iter()
+            .find_map(|route| path.strip_suffix(route))
+            .unwrap_or(path)
+            .to_owned();
+        url.set_path(&base);
+        url.set_fragment(None);
+        Ok(Self(url))
+    }
+}
+
+impl fmt::Display for BaseUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_str().trim_end_matches('/'))
+    }
+}
+
+/// A bearer token. It can be neither printed nor serialised.
+#[derive(Clone)]
+pub struct ApiKey(String);
+
+impl ApiKey {
+    /// The value of the `Authorization` header.
+    pub fn authorization(&self) -> String {
+        format!("Bearer {}", self.0)
+    }
+
+    /// Removes the key from text that a server sent, since some repeat it in their errors.
+    pub fn redact(&self, text: &str) -> String {
+        text.replace(&self.0, "[API key]")
+    }
+}
+
+impl FromStr for ApiKey {
+    type Err = InvalidValue;
+
+    fn from_str(key: &str) -> Result<Self, InvalidValue> {
+        let key = key.trim();
+        if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(InvalidValue("an API key is printable ASCII, without spaces".into()));
+        }
+        Ok(Self(key.into()))
+    }
+}
+
+impl fmt::Debug for ApiKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ApiKey(..)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_lose_their_route() {
+        for (given, base) in [
+            ("localhost:8000", "http://localhost:8000"),
+            ("HTTP://Localhost:8000/v1/", "http://localhost:8000"),
+            ("https://gateway.test/kimi/v1/chat/completions", "https://gateway.test/kimi"),
+            ("http://[::1]:80/v1/completions", "http://[::1]"),
+        ] {
+            assert_eq!(given.parse::<BaseUrl>().unwrap().to_string(), base);
+        }
+    }
+
+    #[test]
+    fn secrets_in_urls_are_refused_and_not_repeated() {
+        for url in ["http://me:hunter2@localhost", "http://localhost/v1?key=hunter2"] {
+            assert!(!url.parse::<BaseUrl>().unwrap_err().to_string().contains("hunter2"));
+        }
+    }
+
+    #[test]
+    fn nothing_can_add_a_header_line() {
+        assert!("X-A\r\nX-B".parse::<HeaderName>().is_err());
+        assert!("content-LENGTH".parse::<HeaderName>().is_err());
+        assert!("key\r\nX-B:1".parse::<ApiKey>().is_err());
+    }
+}

@@ -1,0 +1,134 @@
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, FORMAT_VERSION, RecordReader, RecordWriter, RunFacts, StoredPlan, without_bom};
+
+const PLAN: &str = "plan.json";
+const RUN: &str = "run.json";
+const RECORDS: &str = "records.jsonl";
+const SUMMARY: &str = "summary.json";
+
+#[derive(Clone, Debug)]
+pub struct RunDirectory(PathBuf);
+
+impl RunDirectory {
+    /// Refuses a folder that `create` would refuse as occupied, and changes nothing.
+    pub fn check_vacant(path: &Path, overwrite: bool) -> Result<(), Error> {
+        match fs::read_dir(path).map(|mut entries| entries.next().is_some()) {
+            Ok(true) if !overwrite => Err(Error::Occupied(path.into())),
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                Err(Error::io("use as a folder", path)(cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts a run in `path`. Overwriting replaces a run's own files, and leaves any others.
+    pub fn create(
+        path: &Path,
+        overwrite: bool,
+        plan: &StoredPlan,
+    ) -> Result<(Self, RecordWriter), Error> {
+        Self::check_vacant(path, overwrite)?;
+        fs::create_dir_all(path).map_err(Error::io("create", path))?;
+        let records = path.join(RECORDS);
+        let file = File::options().create(true).append(true).open(&records);
+        let file = file.map_err(Error::io("create", &records))?;
+        // Some cluster file systems have no locks, which is no reason to refuse them.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(Error::InUse(path.into()));
+        }
+        file.set_len(0).map_err(Error::io("empty", &records))?;
+        for stale in [RUN, SUMMARY].map(|name| path.join(name)) {
+            if stale.exists() {
+                fs::remove_file(&stale).map_err(Error::io("remove", &stale))?;
+            }
+        }
+        let directory = Self(path.into());
+        directory.replace(PLAN, plan)?;
+        Ok((directory, RecordWriter::new(records, file)))
+    }
+
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        if !path.join(PLAN).is_file() {
+            return Err(Error::NotARun(path.into()));
+        }
+        Ok(Self(path.into()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn plan(&self) -> Result<StoredPlan, Error> {
+        StoredPlan::read(&self.0.join(PLAN))
+    }
+
+    /// Absent if the run was killed before its first request.
+    pub fn facts(&self) -> Result<Option<RunFacts>, Error> {
+        let path = self.0.join(RUN);
+        path.exists().then(|| read_versioned(&path)).transpose()
+    }
+
+    pub fn records(&self) -> Result<RecordReader, Error> {
+        RecordReader::open(self.0.join(RECORDS))
+    }
+
+    pub fn write_facts(&self, facts: &RunFacts) -> Result<(), Error> {
+        self.replace(RUN, facts)
+    }
+
+    pub fn write_summary(&self, summary: &impl Serialize) -> Result<(), Error> {
+        self.replace(SUMMARY, summary)
+    }
+
+    /// The text of a file of the run directory that holds `content`.
+    pub fn file_text(content: &impl Serialize) -> String {
+        #[derive(Serialize)]
+        struct Versioned<T> {
+            format_version: u32,
+            #[serde(flatten)]
+            content: T,
+        }
+
+        let versioned = Versioned { format_version: FORMAT_VERSION, content };
+        serde_json::to_string_pretty(&versioned).expect("stored types are plain JSON") + "\n"
+    }
+
+    /// Readers see the old file or the new one, never a part.
+    fn replace(&self, name: &str, content: &impl Serialize) -> Result<(), Error> {
+        let path = self.0.join(name);
+        let draft = self.0.join(format!(".{name}.{}", std::process::id()));
+        let written = fs::write(&draft, Self::file_text(content));
+        written.and_then(|()| fs::rename(&draft, &path)).map_err(|cause| {
+            let _ = fs::remove_file(&draft);
+            Error::io("write", &path)(cause)
+        })
+    }
+}
+
+impl StoredPlan {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        read_versioned(path)
+    }
+}
+
+fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    #[derive(Deserialize)]
+    struct Version {
+        format_version: u32,
+    }
+
+    let bytes = fs::read(path).map_err(Error::io("read", path))?;
+    let damaged = |cause| Error::Damaged { path: path.into(), cause };
+    let Version { format_version } =
+        serde_json::from_slice(without_bom(&bytes)).map_err(damaged)?;
+    if format_version > FORMAT_VERSION {
+        return Err(Error::TooNew { path: path.into(), version: format_version });
+    }
+    serde_json::from_slice(without_bom(&bytes)).map_err(damaged)
+}

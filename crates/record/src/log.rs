@@ -1,0 +1,76 @@
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::PathBuf;
+
+use crate::{Error, Record, without_bom};
+
+const BUFFER_BYTES: usize = 256 * 1024;
+
+/// Appends to `records.jsonl`, and holds the lock that keeps other runs out of the folder.
+pub struct RecordWriter {
+    path: PathBuf,
+    file: BufWriter<File>,
+}
+
+impl RecordWriter {
+    pub(crate) fn new(path: PathBuf, file: File) -> Self {
+        Self { path, file: BufWriter::with_capacity(BUFFER_BYTES, file) }
+    }
+
+    pub fn append(&mut self, record: &Record) -> Result<(), Error> {
+        serde_json::to_writer(&mut self.file, record)
+            .map_err(Into::into)
+            .and_then(|()| self.file.write_all(b"\n"))
+            .map_err(Error::io("write", &self.path))
+    }
+
+    /// Hands what was appended to the operating system, where it outlives this process.
+    pub fn flush(&mut self) -> Result<(), Error> {
+        self.file.flush().map_err(Error::io("write", &self.path))
+    }
+}
+
+/// Reads `records.jsonl` one record at a time.
+pub struct RecordReader {
+    path: PathBuf,
+    file: BufReader<File>,
+    buffer: Vec<u8>,
+    line: u64,
+    torn: bool,
+}
+
+impl RecordReader {
+    pub(crate) fn open(path: PathBuf) -> Result<Self, Error> {
+        let file = File::open(&path).map_err(Error::io("read", &path))?;
+        let file = BufReader::with_capacity(BUFFER_BYTES, file);
+        Ok(Self { path, file, buffer: Vec::new(), line: 0, torn: false })
+    }
+
+    pub fn read(&mut self) -> Result<Option<Record>, Error> {
+        loop {
+            self.buffer.clear();
+            self.line += 1;
+            let read = self.file.read_until(b'\n', &mut self.buffer);
+            if read.map_err(Error::io("read", &self.path))? == 0 {
+                return Ok(None);
+            }
+            let text = without_bom(&self.buffer).trim_ascii();
+            if text.is_empty() {
+                continue;
+            }
+            match serde_json::from_slice(text) {
+                Ok(record) => return Ok(Some(record)),
+                Err(_) if !self.buffer.ends_with(b"\n") => self.torn = true,
+                Err(cause) => {
+                    let (path, line) = (self.path.clone(), self.line);
+                    return Err(Error::DamagedRecord { path, line, cause });
+                }
+            }
+        }
+    }
+
+    /// Whether the last line was cut short, as by a kill in mid-write, and so skipped.
+    pub fn skipped_torn_line(&self) -> bool {
+        self.torn
+    }
+}

@@ -1,0 +1,135 @@
+use std::iter::repeat_n;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChunkKind {
+    Answer,
+    Reasoning,
+    ToolCall,
+    /// A choice with no output: only a role, a finish reason, or part of a character.
+    Empty,
+    /// No choice at all, as in a closing report of usage.
+    Bookkeeping,
+}
+
+impl ChunkKind {
+    pub fn is_output(self) -> bool {
+        matches!(self, Self::Answer | Self::Reasoning | Self::ToolCall)
+    }
+}
+
+/// One event of a streamed reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Chunk {
+    /// Since the request was sent.
+    pub at_ns: u64,
+    pub kind: ChunkKind,
+    /// Known only from running usage.
+    pub tokens: Option<u32>,
+}
+
+/// A reply's chunks, stored by column: one time per socket read, and the rest with runs folded.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timeline {
+    /// From the send to the first read, then from each read to the next.
+    gaps_ns: Vec<u64>,
+    /// `[read, n]`: that read held `n` chunks. Every other read held one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shared_reads: Vec<(u32, u32)>,
+    kinds: Runs<ChunkKind>,
+    tokens: Runs<Option<u32>>,
+    #[serde(skip)]
+    last_ns: u64,
+}
+
+impl Timeline {
+    pub fn is_empty(&self) -> bool {
+        self.gaps_ns.is_empty()
+    }
+
+    /// Adds a chunk. Those of one read have one time; an earlier time counts as the latest.
+    #[inline]
+    pub fn push(&mut self, chunk: Chunk) {
+        if chunk.at_ns > self.last_ns || self.is_empty() {
+            self.gaps_ns.push(chunk.at_ns - self.last_ns);
+            self.last_ns = chunk.at_ns;
+        } else {
+            let read = self.gaps_ns.len() as u32 - 1;
+            match self.shared_reads.last_mut() {
+                Some((last, chunks)) if *last == read => *chunks += 1,
+                _ => self.shared_reads.push((read, 2)),
+            }
+        }
+        self.kinds.push(chunk.kind);
+        self.tokens.push(chunk.tokens);
+    }
+
+    pub fn chunks(&self) -> impl Iterator<Item = Chunk> {
+        let mut shared = self.shared_reads.iter().peekable();
+        let mut at_ns = 0u64;
+        let times = self.gaps_ns.iter().zip(0..).flat_map(move |(gap, read)| {
+            at_ns = at_ns.saturating_add(*gap);
+            let chunks = shared.next_if(|entry| entry.0 == read).map_or(1, |entry| entry.1);
+            repeat_n(at_ns, chunks as usize)
+        });
+        let columns = times.zip(self.kinds.iter()).zip(self.tokens.iter());
+        columns.map(|((at_ns, kind), tokens)| Chunk { at_ns, kind, tokens })
+    }
+}
+
+impl PartialEq for Timeline {
+    fn eq(&self, other: &Self) -> bool {
+        self.chunks().eq(other.chunks())
+    }
+}
+
+/// `[value, repeats]` pairs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Runs<T>(Vec<(T, u32)>);
+
+impl<T> Default for Runs<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Copy + PartialEq> Runs<T> {
+    fn push(&mut self, value: T) {
+        match self.0.last_mut() {
+            Some((last, repeats)) if *last == value => *repeats += 1,
+            _ => self.0.push((value, 1)),
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = T> {
+        self.0.iter().flat_map(|&(value, repeats)| repeat_n(value, repeats as usize))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn chunks_come_back_from_json_as_they_went_in(
+            steps in prop::collection::vec((0..3u64, 0..3usize, prop::option::of(0..3u32)), 0..60),
+        ) {
+            let kinds = [ChunkKind::Answer, ChunkKind::Reasoning, ChunkKind::Empty];
+            let mut at_ns = 0;
+            let chunks: Vec<_> = steps.into_iter().map(|(gap, kind, tokens)| {
+                at_ns += gap;
+                Chunk { at_ns, kind: kinds[kind], tokens }
+            }).collect();
+            let mut timeline = Timeline::default();
+            chunks.iter().for_each(|&chunk| timeline.push(chunk));
+            let stored = serde_json::to_string(&timeline).unwrap();
+            let loaded: Timeline = serde_json::from_str(&stored).unwrap();
+            prop_assert_eq!(loaded.chunks().collect::<Vec<_>>(), chunks);
+        }
+    }
+}

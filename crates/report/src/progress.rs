@@ -1,0 +1,68 @@
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::text::{figure, whole};
+
+const BAR_STEPS: u64 = 1000;
+/// A log gets a line this often at first, and less often as the run grows long.
+const FIRST_LINE_INTERVAL: Duration = Duration::from_secs(5);
+const LONGEST_LINE_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Snapshot {
+    pub elapsed: Duration,
+    /// From 0 to 1, by whichever limit is nearest.
+    pub done: f64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub in_flight: u64,
+    pub output_tokens: u64,
+}
+
+/// Progress on standard error: a bar on a terminal, and plain lines otherwise.
+pub struct ProgressDisplay {
+    bar: Option<ProgressBar>,
+    next_line: Duration,
+}
+
+impl ProgressDisplay {
+    pub fn start() -> Self {
+        let is_capable = std::env::var_os("TERM").is_some_and(|name| name != "dumb");
+        let bar = (std::io::stderr().is_terminal() && is_capable).then(|| {
+            let style = ProgressStyle::with_template("{bar:16} {wide_msg}");
+            ProgressBar::new(BAR_STEPS).with_style(style.expect("the template is valid"))
+        });
+        Self { bar, next_line: FIRST_LINE_INTERVAL }
+    }
+
+    pub fn show(&mut self, now: &Snapshot) {
+        if let Some(bar) = &self.bar {
+            bar.set_position((now.done * BAR_STEPS as f64) as u64);
+            bar.set_message(describe(now));
+        } else if now.elapsed >= self.next_line {
+            self.next_line +=
+                (self.next_line / 6).clamp(FIRST_LINE_INTERVAL, LONGEST_LINE_INTERVAL);
+            // A closed log must not end the run.
+            let _ = writeln!(std::io::stderr(), "{}", describe(now));
+        }
+    }
+}
+
+impl Drop for ProgressDisplay {
+    fn drop(&mut self) {
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+fn describe(now: &Snapshot) -> String {
+    let [succeeded, failed, in_flight] = [now.succeeded, now.failed, now.in_flight].map(whole);
+    let rate = figure(now.output_tokens as f64 / now.elapsed.as_secs_f64().max(1e-3));
+    let (seconds, done) = (now.elapsed.as_secs(), (now.done * 100.0).floor());
+    format!(
+        "{done:>3}% {seconds} s: {succeeded} ok, {failed} failed, {in_flight} in flight, {rate} tokens/s"
+    )
+}

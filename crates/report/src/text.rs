@@ -1,0 +1,50 @@
+/// Text from a user or a server, made harmless to a terminal and kept to one line.
+pub fn printable(text: &str) -> String {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+/// `1,234,567`.
+pub(crate) fn whole(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+/// `1 lane`, `2 lanes`.
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", whole(number), if number == 1 { "" } else { "s" })
+}
+
+/// At least three digits that matter.
+pub(crate) fn figure(number: f64) -> String {
+    match number {
+        999.95.. => whole(number.round() as u64),
+        9.995.. => format!("{number:.1}"),
+        0.9995.. => format!("{number:.2}"),
+        _ => format!("{number:.3}"),
+    }
+}
+
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_cannot_steer_the_terminal() {
+        assert_eq!(printable("é\u{1b}[2J\nVerdict"), r"é\u{1b}[2J\nVerdict");
+    }
+
+    #[test]
+    fn figures_keep_three_digits() {
+        assert_eq!(
+            [0.0123, 1.234, 9.999, 123.44, 12_345.6].map(figure),
+            ["0.012", "1.23", "10.0", "123.4", "12,346"]
+        );
+    }
+}

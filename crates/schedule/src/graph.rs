@@ -1,0 +1,94 @@
+use std::time::Duration;
+
+/// The moment of another request from which a delay counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Anchor {
+    /// Its due time, so that the client's lag in sending it moves nothing else.
+    Sent,
+    /// The end of its reply, whatever the outcome.
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub from: u32,
+    pub to: u32,
+    pub anchor: Anchor,
+    pub delay: Duration,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("request {node} waits for itself")]
+pub struct Cycle {
+    pub node: u32,
+}
+
+/// The requests of one play. Each is due at the latest of its edges, or at once if it has none.
+#[derive(Debug)]
+pub struct Graph {
+    /// Ordered by `from`.
+    edges: Vec<Edge>,
+    nodes: Vec<Incoming>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Incoming {
+    pub edges: u32,
+    pub longest_delay: Duration,
+}
+
+impl Graph {
+    /// # Panics
+    /// If there are no requests, or an edge names one that is not among them.
+    pub fn new(requests: u32, mut edges: Vec<Edge>) -> Result<Self, Cycle> {
+        assert!(requests > 0 && edges.iter().all(|edge| edge.from.max(edge.to) < requests));
+        edges.sort_by_key(|edge| edge.from);
+        let mut nodes = vec![Incoming::default(); requests as usize];
+        for edge in &edges {
+            let node = &mut nodes[edge.to as usize];
+            node.edges += 1;
+            node.longest_delay = node.longest_delay.max(edge.delay);
+        }
+        let graph = Self { edges, nodes };
+        graph.first_unreachable().map_or(Ok(graph), |node| Err(Cycle { node }))
+    }
+
+    pub fn single() -> Self {
+        Self { edges: Vec::new(), nodes: vec![Incoming::default()] }
+    }
+
+    pub fn requests(&self) -> u32 {
+        self.nodes.len() as u32
+    }
+
+    pub fn edges(&self) -> &[Edge] {
+        &self.edges
+    }
+
+    pub(crate) fn incoming(&self) -> &[Incoming] {
+        &self.nodes
+    }
+
+    pub(crate) fn edges_from(&self, node: u32) -> &[Edge] {
+        let rest = &self.edges[self.edges.partition_point(|edge| edge.from < node)..];
+        &rest[..rest.partition_point(|edge| edge.from == node)]
+    }
+
+    pub(crate) fn roots(&self) -> impl Iterator<Item = u32> {
+        (0..).zip(&self.nodes).filter(|(_, node)| node.edges == 0).map(|(index, _)| index)
+    }
+
+    fn first_unreachable(&self) -> Option<u32> {
+        let mut waiting: Vec<u32> = self.nodes.iter().map(|node| node.edges).collect();
+        let mut ready: Vec<u32> = self.roots().collect();
+        while let Some(node) = ready.pop() {
+            for edge in self.edges_from(node) {
+                waiting[edge.to as usize] -= 1;
+                if waiting[edge.to as usize] == 0 {
+                    ready.push(edge.to);
+                }
+            }
+        }
+        waiting.iter().position(|&edges| edges > 0).map(|node| node as u32)
+    }
+}

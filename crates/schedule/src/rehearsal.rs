@@ -1,0 +1,58 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::{Action, Plays, RequestId, Rules, Scheduler};
+
+/// One request of a rehearsal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rehearsed {
+    pub request: RequestId,
+    pub lane: u32,
+    pub sent: Duration,
+    pub ended: Duration,
+    pub cancelled: bool,
+}
+
+/// Runs a schedule on a fake clock, against a server that takes `reply_time` for each request.
+///
+/// `rules` must have a limit. The requests come back in the order in which they were handed out.
+pub fn rehearse(
+    plays: &(dyn Plays + Sync),
+    rules: Rules,
+    mut reply_time: impl FnMut(RequestId) -> Duration,
+) -> Vec<Rehearsed> {
+    let mut scheduler = Scheduler::new(plays, rules);
+    let (mut log, mut actions) = (Vec::<Rehearsed>::new(), Vec::new());
+    let mut in_flight = BTreeSet::new();
+    let mut now = Duration::ZERO;
+    loop {
+        scheduler.advance(now, &mut actions);
+        for action in actions.drain(..) {
+            match action {
+                Action::Prepare(_) => {}
+                Action::Send { request, lane, due } => {
+                    let sent = due.max(now);
+                    let ended = sent + reply_time(request);
+                    in_flight.insert((ended, log.len()));
+                    log.push(Rehearsed { request, lane, sent, ended, cancelled: false });
+                }
+                Action::CancelAll => {
+                    for (_, index) in std::mem::take(&mut in_flight) {
+                        (log[index].ended, log[index].cancelled) = (now, true);
+                        in_flight.insert((now, index));
+                    }
+                }
+            }
+        }
+        if scheduler.is_finished() {
+            return log;
+        }
+        let next_end = in_flight.first().map(|&(ended, _)| ended);
+        let next = next_end.into_iter().chain(scheduler.next_wake()).min();
+        now = now.max(next.expect("an unfinished schedule waits for a reply or a time"));
+        while let Some(&(ended, index)) = in_flight.first().filter(|(ended, _)| *ended <= now) {
+            in_flight.pop_first();
+            scheduler.ended(log[index].request, ended);
+        }
+    }
+}

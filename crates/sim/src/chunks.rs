@@ -1,0 +1,172 @@
+//! A reply's JSON, in vLLM's shapes.
+
+use std::ops::Range;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use crate::ReplyShape;
+
+pub(crate) struct Usage {
+    pub prompt: u32,
+    pub cached: u32,
+    pub output: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Channel {
+    Completion,
+    Reasoning,
+    Content,
+    ToolCall,
+}
+
+/// Writes the events of one reply.
+pub(crate) struct Chunks {
+    /// From `{` to the opening of `choices`.
+    opening: String,
+    is_chat: bool,
+    shape: ReplyShape,
+}
+
+impl Chunks {
+    pub fn new(
+        number: u64,
+        model: &str,
+        is_chat: bool,
+        is_stream: bool,
+        shape: ReplyShape,
+    ) -> Self {
+        let (id, object) = match (is_chat, is_stream) {
+            (true, true) => ("chatcmpl", "chat.completion.chunk"),
+            (true, false) => ("chatcmpl", "chat.completion"),
+            (false, _) => ("cmpl", "text_completion"),
+        };
+        let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let model = Value::from(model);
+        let opening = format!(
+            r#"{{"id":"{id}-{number:016x}","object":"{object}","created":{created},"model":{model},"choices":["#
+        );
+        Self { opening, is_chat, shape }
+    }
+
+    /// Where the chunk that starts at token `start` must end, since a chunk has one kind.
+    pub fn chunk_end(&self, start: u32) -> u32 {
+        let end = start.saturating_add(self.shape.tokens_per_chunk);
+        if self.channel(start) == Channel::Reasoning {
+            end.min(self.shape.reasoning_tokens)
+        } else {
+            end
+        }
+    }
+
+    pub fn role(&self, usage: Option<Usage>) -> Option<Bytes> {
+        let choice = r#"{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}"#;
+        self.is_chat.then(|| self.event(usage, |json| json.push_str(choice)))
+    }
+
+    pub fn output(
+        &self,
+        words: &[String],
+        tokens: Range<u32>,
+        finish: Option<&str>,
+        usage: Option<Usage>,
+    ) -> Bytes {
+        self.event(usage, |json| {
+            json.push_str(if self.is_chat { r#"{"index":0,"delta":{"# } else { r#"{"index":0,"# });
+            self.push_output(json, words, tokens);
+            self.close_choice(json, finish);
+        })
+    }
+
+    pub fn final_usage(&self, usage: Usage) -> Bytes {
+        self.event(Some(usage), |_| {})
+    }
+
+    pub fn whole(
+        &self,
+        words: &[String],
+        tokens: u32,
+        finish: &str,
+        usage: Option<Usage>,
+    ) -> Bytes {
+        let mut json = self.opening.clone();
+        json.push_str(if self.is_chat {
+            r#"{"index":0,"message":{"role":"assistant""#
+        } else {
+            r#"{"index":0"#
+        });
+        let reasoning = self.reasoning_within(tokens);
+        for part in [0..reasoning, reasoning..tokens].into_iter().filter(|part| !part.is_empty()) {
+            json.push(',');
+            self.push_output(&mut json, words, part);
+        }
+        self.close_choice(&mut json, Some(finish));
+        self.close(&mut json, usage);
+        json.into()
+    }
+
+    fn reasoning_within(&self, tokens: u32) -> u32 {
+        if self.is_chat { tokens.min(self.shape.reasoning_tokens) } else { 0 }
+    }
+
+    fn channel(&self, token: u32) -> Channel {
+        match self.is_chat {
+            false => Channel::Completion,
+            true if token < self.shape.reasoning_tokens => Channel::Reasoning,
+            true if self.shape.tool_call => Channel::ToolCall,
+            true => Channel::Content,
+        }
+    }
+
+    fn event(&self, usage: Option<Usage>, push_choice: impl FnOnce(&mut String)) -> Bytes {
+        let mut json = String::with_capacity(self.opening.len() + 160);
+        json.push_str("data: ");
+        json.push_str(&self.opening);
+        push_choice(&mut json);
+        self.close(&mut json, usage);
+        json.push_str("\n\n");
+        json.into()
+    }
+
+    fn push_output(&self, json: &mut String, words: &[String], tokens: Range<u32>) {
+        let channel = self.channel(tokens.start);
+        let names_tool =
+            channel == Channel::ToolCall && tokens.start == self.shape.reasoning_tokens;
+        let (opening, closing) = match channel {
+            Channel::Completion => (r#""text":""#, "\""),
+            Channel::Reasoning => (r#""reasoning":""#, "\""),
+            Channel::Content => (r#""content":""#, "\""),
+            Channel::ToolCall if names_tool => (
+                r#""tool_calls":[{"index":0,"id":"call_0","type":"function","function":{"name":"run","arguments":""#,
+                r#""}}]"#,
+            ),
+            Channel::ToolCall => {
+                (r#""tool_calls":[{"index":0,"function":{"arguments":""#, r#""}}]"#)
+            }
+        };
+        json.push_str(opening);
+        // The tool's name stands for the call's first token.
+        let skipped = usize::from(names_tool);
+        json.extend(tokens.skip(skipped).map(|token| words[token as usize % words.len()].as_str()));
+        json.push_str(closing);
+    }
+
+    fn close_choice(&self, json: &mut String, finish: Option<&str>) {
+        json.push_str(if self.is_chat { "}" } else { "" });
+        json.push_str(r#","logprobs":null,"finish_reason":"#);
+        json.extend(finish.map_or(["null", "", "}"], |reason| ["\"", reason, "\"}"]));
+    }
+
+    fn close(&self, json: &mut String, usage: Option<Usage>) {
+        json.push(']');
+        if let Some(Usage { prompt, cached, output }) = usage {
+            let (total, reasoning) = (prompt + output, self.reasoning_within(output));
+            *json += &format!(
+                r#","usage":{{"prompt_tokens":{prompt},"total_tokens":{total},"completion_tokens":{output},"prompt_tokens_details":{{"cached_tokens":{cached}}},"completion_tokens_details":{{"reasoning_tokens":{reasoning}}}}}"#
+            );
+        }
+        json.push('}');
+    }
+}

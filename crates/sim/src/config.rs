@@ -1,0 +1,130 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Error;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// 0 takes any free port.
+    pub port: u16,
+    /// It answers to each of these.
+    pub models: Vec<String>,
+    /// Where the tokenizer came from, which `/v1/models` gives as `root`.
+    pub tokenizer_source: String,
+    pub context_limit: u32,
+    pub cache: CacheSize,
+    pub timing: Timing,
+    pub reply: ReplyShape,
+    /// If set, `/v1` routes need this `Authorization` header.
+    pub authorization: Option<String>,
+    /// How long an unused connection stays open.
+    pub keep_alive: Duration,
+    /// A file that gets a line for each request: when it arrived, and when each chunk left.
+    pub send_log: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CacheSize {
+    pub block_tokens: u32,
+    pub gpu_tokens: u64,
+    /// Blocks that the GPU evicts move here. 0: they are lost.
+    pub cpu_tokens: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Timing {
+    /// Continuous batching: requests share steps, and slow each other down.
+    Batched(Costs),
+    /// Every request has the same timing, whatever the load.
+    Fixed { first_token: Duration, between_chunks: Duration },
+    /// No waiting at all.
+    Flood,
+}
+
+/// A step takes `step`, plus the cost of each thing that it does.
+#[derive(Clone, Copy, Debug)]
+pub struct Costs {
+    pub step: Duration,
+    /// For each request that decodes in the step.
+    pub decode: Duration,
+    /// For each million tokens of context that those requests attend to.
+    pub million_context_tokens: Duration,
+    pub prefill_tokens_per_second: f64,
+    /// How fast blocks come back from the CPU tier.
+    pub reload_tokens_per_second: f64,
+    pub max_running: u32,
+    /// Longer prompts are prefilled over several steps.
+    pub max_prefill_tokens: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyShape {
+    pub tokens_per_chunk: u32,
+    /// A chat reply starts with this many tokens of reasoning.
+    pub reasoning_tokens: u32,
+    /// A chat reply is a tool call, not text.
+    pub tool_call: bool,
+    pub reports_usage: bool,
+    /// Where a reply ends by itself, unless the request has `ignore_eos`.
+    pub natural_tokens: u32,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            port: 0,
+            models: vec!["sim".into()],
+            tokenizer_source: String::new(),
+            context_limit: 1 << 21,
+            cache: CacheSize { block_tokens: 16, gpu_tokens: 1 << 24, cpu_tokens: 0 },
+            timing: Timing::Batched(Costs::default()),
+            reply: ReplyShape {
+                tokens_per_chunk: 1,
+                reasoning_tokens: 0,
+                tool_call: false,
+                reports_usage: true,
+                natural_tokens: 256,
+            },
+            authorization: None,
+            keep_alive: Duration::from_secs(5),
+            send_log: None,
+        }
+    }
+}
+
+impl Default for Costs {
+    fn default() -> Self {
+        Self {
+            step: Duration::from_millis(6),
+            decode: Duration::from_micros(40),
+            million_context_tokens: Duration::from_millis(1),
+            prefill_tokens_per_second: 400_000.0,
+            reload_tokens_per_second: 4_000_000.0,
+            max_running: 256,
+            max_prefill_tokens: 16_384,
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let require =
+            |holds: bool, rule: &str| holds.then_some(()).ok_or_else(|| Error::Config(rule.into()));
+        let CacheSize { block_tokens, gpu_tokens, .. } = self.cache;
+        require(!self.models.is_empty(), "--model needs a name")?;
+        require(block_tokens > 0, "--block-tokens must be at least 1")?;
+        require(self.reply.tokens_per_chunk > 0, "--tokens-per-chunk must be at least 1")?;
+        require(self.reply.natural_tokens > 0, "--natural-tokens must be at least 1")?;
+        require(self.context_limit > 1, "--context-limit must be at least 2")?;
+        require(
+            u64::from(self.context_limit.div_ceil(block_tokens))
+                <= gpu_tokens / u64::from(block_tokens),
+            "the cache cannot hold one request of --context-limit; lower that, or raise --cache-tokens",
+        )?;
+        let Timing::Batched(costs) = self.timing else { return Ok(()) };
+        require(costs.prefill_tokens_per_second >= 1.0, "--prefill-rate must be at least 1")?;
+        require(costs.reload_tokens_per_second >= 1.0, "--reload-rate must be at least 1")?;
+        require(costs.max_running > 0, "--max-running must be at least 1")?;
+        require(costs.max_prefill_tokens > 0, "--max-prefill-tokens must be at least 1")
+    }
+}

@@ -1,0 +1,131 @@
+//! A simulated OpenAI-compatible inference server, on loopback.
+//!
+//! It tokenizes what it is sent, so its counts and cache hits are real. Its timing is a model. Its
+//! HTTP is hyper's and shares no code with the client's, so each checks the other.
+
+mod batcher;
+mod cache;
+mod chunks;
+mod clock;
+mod config;
+mod metrics;
+mod model;
+mod reply;
+mod request;
+mod routes;
+mod send_log;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokendyno_tokenizer::Tokenizer;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
+use tokio::task::{LocalSet, spawn_local};
+
+pub use config::{CacheSize, Config, Costs, ReplyShape, Timing};
+
+use crate::model::Model;
+
+/// What `/v1/models` gives as `owned_by`, so that a client can tell that the server is simulated.
+pub const OWNER: &str = "tokendyno-sim";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on 127.0.0.1:{port}: {cause}; choose another --port")]
+    Listen { port: u16, cause: io::Error },
+    #[error("cannot write {}: {cause}", path.display())]
+    SendLog { path: PathBuf, cause: io::Error },
+    #[error("{0}")]
+    Config(String),
+    #[error("cannot start the server: {0}")]
+    Start(#[from] io::Error),
+}
+
+/// A running server. It stops when dropped.
+pub struct Server {
+    address: SocketAddr,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Server {
+    /// Returns once it accepts connections.
+    pub fn start(config: Config, tokenizer: Arc<Tokenizer>) -> Result<Self, Error> {
+        let (ready, readiness) = std::sync::mpsc::sync_channel(1);
+        let (stop, stopped) = oneshot::channel();
+        // One thread serves, and these tokenize long prompts beside it.
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(2)
+            .thread_keep_alive(Duration::from_secs(86_400))
+            .build()?;
+        let thread = std::thread::Builder::new().name("sim".into()).spawn(move || {
+            LocalSet::new().block_on(&runtime, async {
+                let started = serve(config, tokenizer);
+                let is_serving = started.is_ok();
+                if ready.send(started).is_ok() && is_serving {
+                    let _ = stopped.await;
+                }
+            });
+        })?;
+        let address = readiness.recv().map_err(io::Error::other)??;
+        Ok(Self { address, running: Some((stop, thread)) })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn serve(config: Config, tokenizer: Arc<Tokenizer>) -> Result<SocketAddr, Error> {
+    let port = config.port;
+    let listener = listen(port).map_err(|cause| Error::Listen { port, cause })?;
+    let address = listener.local_addr()?;
+    spawn_local(accept(listener, Model::start(config, tokenizer)?));
+    Ok(address)
+}
+
+fn listen(port: u16) -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
+    // A benchmark opens thousands of connections at once.
+    socket.listen(65_535)
+}
+
+async fn accept(listener: TcpListener, model: Rc<Model>) {
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            // Out of descriptors, most likely, until a connection closes.
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let _ = socket.set_nodelay(true);
+        let (model, keep_alive) = (Rc::clone(&model), model.config.keep_alive);
+        let service = service_fn(move |request| routes::answer(Rc::clone(&model), request));
+        spawn_local(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(keep_alive)
+                .writev(false)
+                .serve_connection(TokioIo::new(socket), service),
+        );
+    }
+}

@@ -1,0 +1,187 @@
+//! One reply in progress: it waits for each chunk's time, and hands the chunk to hyper.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame};
+
+use crate::Timing;
+use crate::cache::Hits;
+use crate::chunks::{Chunks, Usage};
+use crate::model::Progress;
+use crate::request::StreamOptions;
+
+const FLOOD_CHUNKS_PER_WRITE: u32 = 64;
+
+/// What a reply will be.
+pub(crate) struct Outline {
+    /// The `X-Request-ID` header.
+    pub request_id: Option<String>,
+    pub tokens: u32,
+    pub finish_reason: &'static str,
+    pub options: StreamOptions,
+}
+
+pub(crate) struct Reply {
+    progress: Rc<Progress>,
+    outline: Outline,
+    chunks: Chunks,
+    stage: Stage,
+    sent_tokens: u32,
+    sent_chunks: u32,
+    /// The chunk for which a wake-up is already arranged.
+    awaited_chunk: Option<u32>,
+    last_chunk_at: Instant,
+    /// Kept only for the send log.
+    chunk_times: Vec<Instant>,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Role,
+    Output,
+    Usage,
+    Done,
+    Over,
+}
+
+impl Reply {
+    pub fn new(progress: Rc<Progress>, outline: Outline, chunks: Chunks) -> Self {
+        Self {
+            last_chunk_at: progress.arrived,
+            progress,
+            outline,
+            chunks,
+            stage: Stage::Role,
+            sent_tokens: 0,
+            sent_chunks: 0,
+            awaited_chunk: None,
+            chunk_times: Vec::new(),
+        }
+    }
+
+    /// Waits as long as the stream would take, and returns the reply in one piece.
+    pub async fn whole(mut self) -> Bytes {
+        while self.sent_tokens < self.outline.tokens {
+            let end = poll_fn(|context| self.poll_chunk(context)).await;
+            self.count_chunk(end);
+        }
+        let Outline { tokens, finish_reason, .. } = self.outline;
+        self.chunks.whole(&self.progress.model.words, tokens, finish_reason, self.usage(true))
+    }
+
+    /// Ready, with the token at which the next chunk ends, once that chunk may leave.
+    fn poll_chunk(&mut self, context: &mut Context) -> Poll<u32> {
+        let end = self.chunks.chunk_end(self.sent_tokens).min(self.outline.tokens);
+        let (progress, chunk) = (&self.progress, self.sent_chunks);
+        let is_new = self.awaited_chunk.replace(chunk) != Some(chunk);
+        match progress.model.config.timing {
+            Timing::Batched(_) if progress.generated.get() <= self.sent_tokens => {
+                progress.waker.set(Some(context.waker().clone()));
+                Poll::Pending
+            }
+            Timing::Batched(_) => Poll::Ready(end.min(progress.generated.get())),
+            Timing::Fixed { first_token, between_chunks } => {
+                let due = progress.arrived + first_token + between_chunks * chunk;
+                if Instant::now() >= due {
+                    return Poll::Ready(end);
+                }
+                if is_new {
+                    progress.model.clock.wake_at(due, context.waker().clone());
+                }
+                Poll::Pending
+            }
+            // Pausing makes hyper write what it has, and gives other connections a turn.
+            Timing::Flood if is_new && chunk > 0 && chunk % FLOOD_CHUNKS_PER_WRITE == 0 => {
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+            Timing::Flood => Poll::Ready(end),
+        }
+    }
+
+    fn count_chunk(&mut self, end: u32) {
+        let (model, now) = (&self.progress.model, Instant::now());
+        let gap = now - std::mem::replace(&mut self.last_chunk_at, now);
+        model.metrics.borrow_mut().generated(end - self.sent_tokens, self.sent_chunks == 0, gap);
+        self.chunk_times.extend(model.send_log.is_some().then_some(now));
+        self.sent_tokens = end;
+        self.sent_chunks += 1;
+    }
+
+    fn usage(&self, is_asked_for: bool) -> Option<Usage> {
+        (is_asked_for && self.progress.model.config.reply.reports_usage).then(|| Usage {
+            prompt: self.progress.prompt_tokens,
+            cached: self.progress.hits.get().map_or(0, Hits::total),
+            output: self.sent_tokens,
+        })
+    }
+
+    fn poll_event(&mut self, context: &mut Context) -> Poll<Option<Bytes>> {
+        let StreamOptions { include_usage, continuous_usage_stats } = self.outline.options;
+        let running_usage = include_usage && continuous_usage_stats;
+        loop {
+            let (event, next) = match self.stage {
+                // As in vLLM, the role comes with the first token, not before it.
+                Stage::Role => {
+                    ready!(self.poll_chunk(context));
+                    (self.chunks.role(self.usage(running_usage)), Stage::Output)
+                }
+                Stage::Output => {
+                    let tokens = self.sent_tokens..ready!(self.poll_chunk(context));
+                    self.count_chunk(tokens.end);
+                    let finish =
+                        (tokens.end == self.outline.tokens).then_some(self.outline.finish_reason);
+                    let words = &self.progress.model.words;
+                    let event =
+                        self.chunks.output(words, tokens, finish, self.usage(running_usage));
+                    (Some(event), if finish.is_some() { Stage::Usage } else { Stage::Output })
+                }
+                Stage::Usage => (
+                    self.usage(include_usage).map(|usage| self.chunks.final_usage(usage)),
+                    Stage::Done,
+                ),
+                Stage::Done => (Some(Bytes::from_static(b"data: [DONE]\n\n")), Stage::Over),
+                Stage::Over => return Poll::Ready(None),
+            };
+            self.stage = next;
+            if event.is_some() {
+                return Poll::Ready(event);
+            }
+        }
+    }
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        self.get_mut().poll_event(context).map(|event| event.map(|event| Ok(Frame::data(event))))
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        let Progress { model, arrived, hits, abandoned, .. } = &*self.progress;
+        abandoned.set(true);
+        let is_whole = self.sent_tokens == self.outline.tokens;
+        let reason = if is_whole { self.outline.finish_reason } else { "abort" };
+        model.metrics.borrow_mut().ended(hits.get().is_some(), reason, arrived.elapsed());
+        if let Some(log) = &model.send_log {
+            log.borrow_mut().append(
+                self.outline.request_id.as_deref(),
+                *arrived,
+                &self.chunk_times,
+            );
+        }
+    }
+}

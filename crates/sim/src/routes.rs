@@ -1,0 +1,156 @@
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Either, Full, Limited};
+use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use crate::OWNER;
+use crate::cache::{Demand, block_hashes};
+use crate::chunks::Chunks;
+use crate::model::Model;
+use crate::reply::{Outline, Reply};
+use crate::request::Request;
+
+const MAX_BODY_BYTES: usize = 256 << 20;
+/// A longer prompt is tokenized on another thread, so that no stream's chunk waits for it.
+const MAX_INLINE_BYTES: usize = 4096;
+/// The completions API's own default.
+const DEFAULT_COMPLETION_TOKENS: u32 = 16;
+
+type Response = hyper::Response<Either<Full<Bytes>, Reply>>;
+
+struct Refusal(StatusCode, String);
+
+fn bad_request(message: impl ToString) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, message.to_string())
+}
+
+pub(crate) async fn answer(
+    model: Rc<Model>,
+    request: hyper::Request<Incoming>,
+) -> Result<Response, Infallible> {
+    Ok(route(&model, request).await.unwrap_or_else(|Refusal(status, message)| {
+        let kind =
+            format!("{}Error", status.canonical_reason().unwrap_or_default().replace(' ', ""));
+        let error =
+            json!({ "message": message, "type": kind, "param": null, "code": status.as_u16() });
+        let mut response = json_response(&json!({ "error": error }));
+        *response.status_mut() = status;
+        response
+    }))
+}
+
+async fn route(model: &Rc<Model>, request: hyper::Request<Incoming>) -> Result<Response, Refusal> {
+    let (head, body) = request.into_parts();
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(bad_request)?.to_bytes();
+    let (config, path, arrived) = (&model.config, head.uri.path(), Instant::now());
+    if let Some(expected) = config.authorization.as_ref().filter(|_| path.starts_with("/v1"))
+        && head.headers.get(AUTHORIZATION).is_none_or(|given| given != expected)
+    {
+        return Err(Refusal(StatusCode::UNAUTHORIZED, "The API key is missing or wrong.".into()));
+    }
+    match (&head.method, path) {
+        (&Method::GET, "/health") => Ok(response("text/plain", Either::Left(Full::default()))),
+        (&Method::GET, "/metrics") => {
+            let usage = model.cache.borrow().usage();
+            let page = model.metrics.borrow().render(&config.models[0], config.cache, usage);
+            Ok(response("text/plain; version=0.0.4; charset=utf-8", Either::Left(page.into())))
+        }
+        (&Method::GET, "/v1/models") => {
+            let (root, limit) = (&config.tokenizer_source, config.context_limit);
+            let entry = |id| json!({ "id": id, "object": "model", "owned_by": OWNER, "root": root, "max_model_len": limit });
+            let data: Vec<_> = config.models.iter().map(entry).collect();
+            Ok(json_response(&json!({ "object": "list", "data": data })))
+        }
+        (&Method::POST, "/tokenize") => {
+            let (Request { ids, .. }, _) = parse(model, body).await?;
+            let limit = config.context_limit;
+            Ok(json_response(&json!({ "count": ids.len(), "max_model_len": limit, "tokens": ids })))
+        }
+        (&Method::POST, "/v1/chat/completions" | "/v1/completions") => {
+            let (request, hashes) = parse(model, body).await?;
+            if request.is_chat != path.contains("chat") {
+                return Err(bad_request("Chat takes messages, and completions take a prompt."));
+            }
+            let id = head.headers.get("x-request-id").and_then(|id| id.to_str().ok());
+            generate(model, request, hashes, id.map(Into::into), arrived).await
+        }
+        _ => Err(Refusal(
+            StatusCode::NOT_FOUND,
+            format!("There is no route {} {path}.", head.method),
+        )),
+    }
+}
+
+/// The request, and the hashes of its prompt's blocks.
+async fn parse(model: &Model, body: Bytes) -> Result<(Request, Vec<u64>), Refusal> {
+    let (tokenizer, block_tokens) = (Arc::clone(&model.tokenizer), model.config.cache.block_tokens);
+    let is_short = body.len() <= MAX_INLINE_BYTES;
+    let work = move || {
+        let request = Request::parse(&body, &tokenizer).map_err(bad_request)?;
+        let hashes = block_hashes(&request.ids, block_tokens);
+        Ok((request, hashes))
+    };
+    if is_short { work() } else { tokio::task::spawn_blocking(work).await.map_err(bad_request)? }
+}
+
+async fn generate(
+    model: &Rc<Model>,
+    request: Request,
+    hashes: Vec<u64>,
+    request_id: Option<String>,
+    arrived: Instant,
+) -> Result<Response, Refusal> {
+    let config = &model.config;
+    let name = request.model.as_ref().unwrap_or(&config.models[0]);
+    if !config.models.contains(name) {
+        return Err(Refusal(StatusCode::NOT_FOUND, format!("The model `{name}` does not exist.")));
+    }
+    let (prompt_tokens, limit) = (request.ids.len() as u32, config.context_limit);
+    if prompt_tokens >= limit {
+        return Err(bad_request(format!(
+            "This model's maximum context length is {limit} tokens, and the prompt has {prompt_tokens}."
+        )));
+    }
+    let cap = request.max_tokens.unwrap_or(if request.is_chat {
+        limit
+    } else {
+        DEFAULT_COMPLETION_TOKENS
+    });
+    if prompt_tokens == 0 || cap == 0 {
+        return Err(bad_request("The prompt and the output cap must each be at least one token."));
+    }
+    // Like vLLM, lower a cap that does not fit, and say nothing.
+    let cap = cap.min(limit - prompt_tokens);
+    let tokens = cap.min(request.min_tokens.max(config.reply.natural_tokens));
+    let natural_end = if request.is_chat && config.reply.tool_call { "tool_calls" } else { "stop" };
+    let finish_reason = if tokens == cap { "length" } else { natural_end };
+
+    model.metrics.borrow_mut().requests += 1;
+    let number = model.metrics.borrow().requests;
+    let chunks = Chunks::new(number, name, request.is_chat, request.stream.is_some(), config.reply);
+    let outline =
+        Outline { request_id, tokens, finish_reason, options: request.stream.unwrap_or_default() };
+    let progress = model.submit(Demand { hashes, prompt_tokens, output_tokens: tokens }, arrived);
+    let reply = Reply::new(progress, outline, chunks);
+    Ok(match request.stream {
+        Some(_) => response("text/event-stream; charset=utf-8", Either::Right(reply)),
+        None => response("application/json", Either::Left(reply.whole().await.into())),
+    })
+}
+
+fn json_response(body: &Value) -> Response {
+    response("application/json", Either::Left(body.to_string().into()))
+}
+
+fn response(content_type: &'static str, body: Either<Full<Bytes>, Reply>) -> Response {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

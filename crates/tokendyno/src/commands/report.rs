@@ -1,0 +1,20 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use tokendyno_record::RunDirectory;
+
+use crate::{Exit, output};
+
+/// Rebuild and print the summary of a run, even one that was killed
+#[derive(Args)]
+pub struct Flags {
+    /// The run directory
+    dir: PathBuf,
+    /// Print summary.json in place of the table
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(flags: &Flags) -> anyhow::Result<Exit> {
+    output::publish(&RunDirectory::open(&flags.dir)?, flags.json)
+}

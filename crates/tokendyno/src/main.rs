@@ -1,0 +1,74 @@
+//! A dynamometer for LLM inference servers.
+
+mod commands;
+mod measure;
+mod output;
+mod preflight;
+mod recorder;
+mod requests;
+
+use std::process::ExitCode;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{demo, report, run, sim};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+static PROCESS_START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// A dynamometer for LLM inference servers.
+///
+/// Examples:
+///   tokendyno demo
+///   tokendyno run --url http://127.0.0.1:8000 --tokenizer ./Kimi-K2.5 \
+///       --trace ./traces --concurrency 64 --duration 30m
+///   tokendyno report runs/first
+#[derive(Parser)]
+#[command(version, verbatim_doc_comment, after_help = EXIT_CODES, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 passed, 1 ran but failed its verdict, 2 refused before any load, 130 interrupted.";
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Flags),
+    Run(Box<run::Flags>),
+    Report(report::Flags),
+    Sim(Box<sim::Flags>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Exit {
+    Passed = 0,
+    Failed = 1,
+    Refused = 2,
+    Interrupted = 130,
+}
+
+fn main() -> ExitCode {
+    LazyLock::force(&PROCESS_START);
+    // The tokenizer's own pool of threads spins, which would disturb the timing.
+    // SAFETY: no other thread exists yet.
+    #[allow(unsafe_code)]
+    unsafe {
+        std::env::set_var("FASTOKENS_BPE_THREADS", "1");
+    }
+    let result = match Cli::parse().command {
+        Command::Demo(flags) => demo::execute(flags),
+        Command::Run(flags) => run::execute(*flags),
+        Command::Report(flags) => report::execute(&flags),
+        Command::Sim(flags) => sim::execute(*flags),
+    };
+    let exit = result.unwrap_or_else(|error| {
+        output::error(&error);
+        Exit::Refused
+    });
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,45 @@
+//! Results go to standard output, and all else to standard error. A closed pipe ends neither.
+
+use std::io::{Write, stderr, stdout};
+
+use tokendyno_analysis::Summary;
+use tokendyno_record::{Ending, RunDirectory};
+use tokendyno_report::{printable, render_summary};
+
+use crate::Exit;
+
+pub fn result(text: &str) {
+    let _ = stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush());
+}
+
+pub fn status(text: &str) {
+    let _ = writeln!(stderr(), "{text}");
+}
+
+/// Each line of the error is one finding.
+pub fn error(error: &anyhow::Error) {
+    format!("{error:#}").lines().for_each(|line| status(&format!("error: {}", printable(line))));
+}
+
+/// Derives a run's summary, stores it and prints it. Returns the exit code that the run earned.
+pub fn publish(run: &RunDirectory, as_json: bool) -> anyhow::Result<Exit> {
+    let summary = tokendyno_analysis::summarize(run)?;
+    if as_json {
+        result(&RunDirectory::file_text(&summary));
+    } else {
+        result(&render_summary(&run.plan()?, &summary));
+        result(&format!("{:<12}{}\n", "Results", printable(&run.path().to_string_lossy())));
+    }
+    if let Err(error) = run.write_summary(&summary) {
+        status(&format!("warning: {error}; `tokendyno report` rebuilds it from the records"));
+    }
+    Ok(exit_for(&summary))
+}
+
+fn exit_for(summary: &Summary) -> Exit {
+    match (summary.ending, summary.verdict.passed) {
+        (Some(Ending::Interrupted), _) => Exit::Interrupted,
+        (_, true) => Exit::Passed,
+        (_, false) => Exit::Failed,
+    }
+}

@@ -1,0 +1,235 @@
+//! Everything that can be checked before the load. All that is wrong is reported together.
+
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use tokendyno_engine::Endpoint;
+use tokendyno_http::ServedModel;
+use tokendyno_plan::{ApiKey, BUILTIN_TOKENIZER, CacheBust, Plan};
+use tokendyno_record::{DatasetFacts, RunDirectory, StoredPlan};
+use tokendyno_tokenizer::Tokenizer;
+use tokendyno_workload::{Corpus, Dataset, Playbook, TextPool};
+
+/// Descriptors for everything but connections.
+const SPARE_DESCRIPTORS: u64 = 64;
+const MIN_DEFAULT_REQUESTS: u64 = 100;
+const DEFAULT_REQUESTS_PER_LANE: u64 = 10;
+
+/// What a user asked for. The plan's models, tokenizer and limits may still be empty.
+pub struct Order {
+    pub plan: Plan,
+    pub key: Option<ApiKey>,
+    pub out: PathBuf,
+    pub overwrite: bool,
+    pub json: bool,
+}
+
+/// All that a measurement needs.
+pub struct Ready {
+    pub stored: StoredPlan,
+    pub playbook: Playbook,
+    pub tokenizer: Arc<Tokenizer>,
+    pub endpoint: Endpoint,
+}
+
+#[derive(Default)]
+struct Problems(Vec<String>);
+
+impl Problems {
+    fn check<T>(&mut self, result: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
+        result.map_err(|error| self.0.push(format!("{:#}", error.into()))).ok()
+    }
+}
+
+pub fn load_tokenizer(source: &str) -> Result<Tokenizer> {
+    if source == BUILTIN_TOKENIZER && !Path::new(source).is_dir() {
+        return Ok(tokendyno_workload::builtin_tokenizer());
+    }
+    Ok(Tokenizer::from_folder(Path::new(source))?)
+}
+
+pub fn prepare(order: &Order) -> Result<Ready> {
+    let mut plan = order.plan.clone();
+    let mut problems = Problems::default();
+    problems.check(RunDirectory::check_vacant(&order.out, order.overwrite));
+    problems.check(check_descriptors(&plan));
+
+    // The dataset and the tokenizer each take seconds, so they load side by side.
+    let (dataset, server, text) = thread::scope(|scope| {
+        let dataset = scope.spawn(|| Dataset::load(&order.plan.workload, order.plan.seed));
+        let server = problems.check(reach_server(&plan, order.key.as_ref()));
+        if let Some((_, served)) = &server {
+            problems.check(choose_models(&mut plan, served));
+            problems.check(choose_tokenizer(&mut plan, served));
+        }
+        let text = (!plan.tokenizer.is_empty()).then(|| problems.check(load_text(&plan))).flatten();
+        (problems.check(dataset.join().expect("loading does not panic")), server, text)
+    });
+    if let Some(corpus) = dataset.as_ref().and_then(Dataset::corpus) {
+        problems.check(check_wrap(&plan, corpus));
+    }
+    let (Some(dataset), Some((endpoint, served)), Some((tokenizer, pool)), []) =
+        (dataset, server, text, &problems.0[..])
+    else {
+        bail!(problems.0.join("\n"));
+    };
+
+    set_default_limit(&mut plan, &dataset);
+    let salt: u64 = rand::random();
+    let cache_bust = plan.workload.replay().map_or(CacheBust::None, |replay| replay.cache_bust);
+    let findings = findings(&plan, &dataset, &pool, &served);
+    let stored = StoredPlan {
+        tokendyno_version: env!("CARGO_PKG_VERSION").into(),
+        tokenizer_fingerprint: tokenizer.fingerprint(),
+        text_fingerprint: pool.fingerprint(),
+        dataset: dataset_facts(&dataset),
+        salt: format!("{salt:016x}"),
+        simulated: served
+            .iter()
+            .any(|model| model.owned_by.as_deref() == Some(tokendyno_sim::OWNER)),
+        findings,
+        plan,
+    };
+    Ok(Ready {
+        stored,
+        playbook: Playbook::new(dataset, pool, cache_bust, salt),
+        tokenizer,
+        endpoint,
+    })
+}
+
+fn check_descriptors(plan: &Plan) -> Result<()> {
+    let (limit, lanes) = (tokendyno_os::raise_file_limit()?, plan.lanes());
+    let needed = u64::from(lanes) + SPARE_DESCRIPTORS;
+    ensure!(
+        limit >= needed,
+        "{lanes} lanes need {needed} open files, and the limit is {limit}; raise `ulimit -Hn`, or lower --concurrency"
+    );
+    Ok(())
+}
+
+fn reach_server(plan: &Plan, key: Option<&ApiKey>) -> Result<(Endpoint, Vec<ServedModel>)> {
+    let url = &plan.target.url;
+    let roots = if url.is_https() { tokendyno_http::system_roots() } else { Vec::new() };
+    Ok((Endpoint::resolve(url, &roots)?, tokendyno_http::list_models(url, key, &roots)?))
+}
+
+fn choose_models(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
+    let models = &mut plan.target.models;
+    if models.is_empty() {
+        let first = served
+            .first()
+            .ok_or_else(|| anyhow!("the server lists no model; name one with --model"))?;
+        models.push(first.id.clone());
+    }
+    // Other servers may answer to names that they do not list.
+    let is_strict = |model: &ServedModel| {
+        matches!(model.owned_by.as_deref(), Some("vllm" | tokendyno_sim::OWNER))
+    };
+    if let Some(unknown) = unlisted_model(models, served).filter(|_| served.iter().any(is_strict)) {
+        let listed: Vec<_> = served.iter().map(|model| &model.id).collect();
+        bail!(
+            "the server has no model {unknown:?}; give --model one of {listed:?}, or leave it out"
+        );
+    }
+    Ok(())
+}
+
+fn unlisted_model<'a>(models: &'a [String], served: &[ServedModel]) -> Option<&'a String> {
+    models.iter().find(|name| !served.is_empty() && served.iter().all(|model| model.id != **name))
+}
+
+/// A server on this machine often names the very folder that it loaded.
+fn choose_tokenizer(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
+    if plan.tokenizer.is_empty() {
+        let name = plan.target.models.first();
+        let root = served
+            .iter()
+            .find(|model| Some(&model.id) == name)
+            .and_then(|model| model.root.as_ref());
+        let is_here = |source: &&String| *source == BUILTIN_TOKENIZER || Path::new(source).is_dir();
+        let found = root.into_iter().chain(name).find(is_here);
+        plan.tokenizer = found.cloned().ok_or_else(|| {
+            anyhow!(
+                "the model's tokenizer is not on this machine; give its folder with --tokenizer"
+            )
+        })?;
+    }
+    Ok(())
+}
+
+fn load_text(plan: &Plan) -> Result<(Arc<Tokenizer>, TextPool)> {
+    let text = match &plan.corpus {
+        Some(path) => tokendyno_workload::read_text(path)?,
+        None => tokendyno_workload::generated_text(plan.seed),
+    };
+    let tokenizer = Arc::new(load_tokenizer(&plan.tokenizer)?);
+    let pool = TextPool::new(Arc::clone(&tokenizer), &text, plan.seed)?;
+    Ok((tokenizer, pool))
+}
+
+fn check_wrap(plan: &Plan, corpus: &Corpus) -> Result<()> {
+    let (lanes, traces) = (plan.lanes(), corpus.traces().len());
+    let can_wrap = plan
+        .workload
+        .replay()
+        .is_some_and(|replay| replay.allow_wrap || replay.cache_bust != CacheBust::None);
+    ensure!(
+        can_wrap || lanes as usize <= traces,
+        "{lanes} lanes would share {traces} traces, and hit each other's cache; \
+         add --cache-bust first_turn_prefix or --allow-dataset-wrap, or lower --concurrency"
+    );
+    Ok(())
+}
+
+fn set_default_limit(plan: &mut Plan, dataset: &Dataset) {
+    let lanes = u64::from(plan.lanes());
+    let stop = &mut plan.stop;
+    if stop.duration.is_none() && stop.requests.is_none() && stop.plays.is_none() {
+        match dataset.corpus() {
+            Some(corpus) => stop.plays = NonZeroU64::new(lanes.max(corpus.traces().len() as u64)),
+            None => {
+                stop.requests =
+                    NonZeroU64::new(MIN_DEFAULT_REQUESTS.max(lanes * DEFAULT_REQUESTS_PER_LANE))
+            }
+        }
+    }
+}
+
+fn dataset_facts(dataset: &Dataset) -> Option<DatasetFacts> {
+    dataset.corpus().map(|corpus| DatasetFacts {
+        fingerprint: corpus.fingerprint(),
+        traces: corpus.traces().len() as u64,
+        requests: corpus.turns().count() as u64,
+        input_tokens: corpus.turns().map(|turn| u64::from(turn.input_tokens)).sum(),
+        longest_context: dataset.longest_context(),
+    })
+}
+
+fn findings(
+    plan: &Plan,
+    dataset: &Dataset,
+    pool: &TextPool,
+    served: &[ServedModel],
+) -> Vec<String> {
+    let mut findings = dataset.corpus().map(|corpus| corpus.notes().to_vec()).unwrap_or_default();
+    if let Some(unlisted) = unlisted_model(&plan.target.models, served) {
+        findings.push(format!("The server does not list the model {unlisted:?}."));
+    }
+    let needed = dataset.longest_context();
+    let used = served.iter().filter(|model| plan.target.models.contains(&model.id));
+    if let Some(limit) =
+        used.filter_map(ServedModel::context_limit).min().filter(|&limit| limit < needed)
+    {
+        findings.push(format!(
+            "The longest request needs {needed} tokens of context, and the server has {limit}."
+        ));
+    }
+    if !pool.splices_exactly() {
+        findings.push("This tokenizer merges across words, so each prompt is encoded and adjusted, which is slow.".into());
+    }
+    findings
+}

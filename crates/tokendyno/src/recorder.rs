@@ -1,0 +1,63 @@
+//! Completes records and writes them, away from the threads that keep time.
+
+use tokendyno_plan::ApiKey;
+use tokendyno_record::{Outcome, Record, RecordWriter};
+use tokendyno_report::Snapshot;
+use tokendyno_tokenizer::Tokenizer;
+
+const MAX_MESSAGE_BYTES: usize = 2000;
+
+pub struct Recorder<'a> {
+    pub writer: RecordWriter,
+    pub tokenizer: &'a Tokenizer,
+    pub key: Option<&'a ApiKey>,
+    pub save_replies: bool,
+    pub totals: Snapshot,
+    pub records: u64,
+}
+
+impl Recorder<'_> {
+    pub fn record(&mut self, mut record: Record) -> anyhow::Result<()> {
+        self.count_output(&mut record)?;
+        if !self.save_replies {
+            record.reply.text = None;
+        }
+        self.redact(&mut record);
+        self.records += 1;
+        match &mut record.outcome {
+            Outcome::Succeeded => self.totals.succeeded += 1,
+            Outcome::Failed(failure) => {
+                self.totals.failed += 1;
+                // After redaction, which could not find half of a key.
+                failure.message.truncate(failure.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+            }
+            Outcome::Cancelled => {}
+        }
+        let output_tokens = record.reply.usage.output.or(record.reply.counted_tokens);
+        self.totals.output_tokens += u64::from(output_tokens.unwrap_or(0));
+        Ok(self.writer.append(&record)?)
+    }
+
+    /// Tokenizes the whole output at once, since a chunk's text need not be whole tokens.
+    fn count_output(&self, Record { reply, .. }: &mut Record) -> anyhow::Result<()> {
+        if let (None, Some(200..300), Some(text)) =
+            (reply.usage.output, reply.http_status, &mut reply.text)
+        {
+            let counts = text.parts_mut().map(|part| self.tokenizer.count(part));
+            reply.counted_tokens = Some(counts.into_iter().sum::<Result<usize, _>>()? as u32);
+        }
+        Ok(())
+    }
+
+    fn redact(&self, Record { outcome, reply, .. }: &mut Record) {
+        let Some(key) = self.key else { return };
+        let message = match outcome {
+            Outcome::Failed(failure) => Some(&mut failure.message),
+            _ => None,
+        };
+        let reply_text = reply.text.iter_mut().flat_map(|text| text.parts_mut());
+        for text in reply_text.chain(message).chain(&mut reply.finish_reason) {
+            *text = key.redact(text);
+        }
+    }
+}

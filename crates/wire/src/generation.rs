@@ -1,0 +1,208 @@
+//! Gathers a reply's events into its timeline, text, usage and outcome.
+
+use tokendyno_record::{Cause, Chunk, ChunkKind, Failure, Outcome, Reply, ReplyText, Usage};
+
+use crate::envelope::Envelope;
+use crate::failure;
+use crate::openai::{Payload, text_of};
+
+#[derive(Default)]
+pub(crate) struct Generation {
+    reply: Reply,
+    text: ReplyText,
+    envelope: Envelope,
+    has_output: bool,
+    /// Some output came without a running total, so differences of totals size no chunk.
+    lost_count: bool,
+    failure: Option<Failure>,
+    saw_done: bool,
+    /// When `[DONE]` or an error arrived. Later events are ignored.
+    settled_ns: Option<u64>,
+}
+
+impl Generation {
+    pub fn settled_ns(&self) -> Option<u64> {
+        self.settled_ns
+    }
+
+    #[inline]
+    pub fn on_event(&mut self, name: &[u8], data: &[u8], at_ns: u64) {
+        if self.settled_ns.is_some() {
+            return;
+        }
+        match name {
+            b"" | b"message" => {}
+            b"error" => return self.fail(failure::from_server(None, data), at_ns),
+            // Dynamo repeats output in named events.
+            _ => return,
+        }
+        if let Some((kind, text)) = self.envelope.open(data) {
+            self.append(kind, &text);
+            self.lost_count = true;
+            self.reply.timeline.push(Chunk { at_ns, kind, tokens: None });
+        } else if data.trim_ascii() == b"[DONE]" {
+            (self.saw_done, self.settled_ns) = (true, Some(at_ns));
+        } else if !data.trim_ascii().is_empty()
+            && let Some((kind, tokens)) = self.parse(data, at_ns)
+        {
+            self.reply.timeline.push(Chunk { at_ns, kind, tokens });
+        }
+    }
+
+    /// A last event that the body's end may have cut short, which is no fault of its JSON.
+    pub fn on_unclosed_event(&mut self, name: &[u8], data: &[u8], at_ns: u64) {
+        let is_whole = serde_json::from_slice::<serde::de::IgnoredAny>(data).is_ok();
+        if is_whole || data.trim_ascii() == b"[DONE]" {
+            self.on_event(name, data, at_ns);
+        }
+    }
+
+    /// A reply that was not streamed has no timeline.
+    pub fn on_whole_reply(&mut self, body: &[u8], at_ns: u64) {
+        self.parse(body, at_ns);
+        self.saw_done = true;
+    }
+
+    /// The first failure stands.
+    pub fn fail(&mut self, failure: Failure, at_ns: u64) {
+        if self.settled_ns.is_none() {
+            (self.failure, self.settled_ns) = (Some(failure), Some(at_ns));
+        }
+    }
+
+    /// `cut_off` is the outcome if the body did not reach its end, and nothing in it settled one.
+    pub fn finish(mut self, cut_off: Option<Outcome>) -> (Reply, Outcome) {
+        let failed = |cause, message: &str| Outcome::Failed(Failure::new(cause, message));
+        let outcome = match (self.failure, cut_off, self.reply.finish_reason.as_deref()) {
+            (Some(failure), ..) => Outcome::Failed(failure),
+            (_, Some(outcome), _) if !self.saw_done => outcome,
+            (.., Some(reason @ ("abort" | "error"))) => {
+                failed(Cause::ServerError, &format!("the finish reason is {reason:?}"))
+            }
+            (.., None) if !self.has_output => {
+                failed(Cause::EmptyReply, "the reply has no output and no finish reason")
+            }
+            (.., None) if !self.saw_done => {
+                failed(Cause::Truncated, "the stream ended with no finish reason and no [DONE]")
+            }
+            _ => Outcome::Succeeded,
+        };
+        // Some gateways fill usage with zeros when they have none.
+        let usage = &mut self.reply.usage;
+        usage.output = usage.output.filter(|&tokens| tokens > 0 || !self.has_output);
+        usage.input = usage.input.filter(|&tokens| tokens > 0);
+        self.reply.text = Some(self.text);
+        (self.reply, outcome)
+    }
+
+    /// Returns the event's kind, and its size if that is known.
+    fn parse(&mut self, data: &[u8], at_ns: u64) -> Option<(ChunkKind, Option<u32>)> {
+        let json = String::from_utf8_lossy(data);
+        let payload = match serde_json::from_str::<Payload>(&json) {
+            Ok(payload) if !payload.is_error() => payload,
+            Ok(_) => {
+                self.fail(failure::from_server(None, data), at_ns);
+                return None;
+            }
+            Err(error) => {
+                self.fail(Failure::new(Cause::Malformed, format!("{error}, in {json}")), at_ns);
+                return None;
+            }
+        };
+        let choices = payload.choices.as_deref().unwrap_or_default();
+        let (mut outputs, mut last_output) = (0, None);
+        for choice in choices {
+            for (kind, raw) in choice.outputs() {
+                self.append(kind, &text_of(raw));
+                (outputs, last_output) = (outputs + 1, Some((kind, raw)));
+            }
+            if let Some(reason) = choice.finish_reason.as_ref().filter(|reason| !reason.is_empty())
+            {
+                self.reply.finish_reason = Some(reason.clone());
+            }
+        }
+        let usage = payload.usage();
+        if let (1, Some((kind, raw)), None) = (outputs, last_output, usage)
+            && raw.starts_with('"')
+            && self.reply.finish_reason.is_none()
+        {
+            self.envelope.learn(&json, raw, kind);
+        }
+        let silent = if choices.is_empty() { ChunkKind::Bookkeeping } else { ChunkKind::Empty };
+        let kind = last_output.map_or(silent, |(kind, _)| kind);
+        Some((kind, self.update_usage(usage, kind)))
+    }
+
+    /// Totals are running, so the latest stands, and its growth is the chunk's size.
+    fn update_usage(&mut self, reported: Option<Usage>, kind: ChunkKind) -> Option<u32> {
+        let (known, reported) = (self.reply.usage, reported.unwrap_or_default());
+        self.reply.usage = Usage {
+            input: reported.input.or(known.input),
+            output: reported.output.or(known.output),
+            cached: reported.cached.or(known.cached),
+            reasoning: reported.reasoning.or(known.reasoning),
+        };
+        let growth = reported.output.and_then(|total| total.checked_sub(known.output.unwrap_or(0)));
+        self.lost_count |= kind.is_output() && growth.is_none_or(|tokens| tokens == 0);
+        growth.filter(|_| !self.lost_count && kind != ChunkKind::Bookkeeping)
+    }
+
+    #[inline]
+    fn append(&mut self, kind: ChunkKind, text: &str) {
+        self.has_output = true;
+        match kind {
+            ChunkKind::Reasoning => self.text.reasoning.push_str(text),
+            ChunkKind::ToolCall => self.text.tool_calls.push_str(text),
+            _ => self.text.answer.push_str(text),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SHAPES: [&str; 6] = [
+        r#"{"choices":[{"delta":{"content":"@"}}]}"#,
+        r#"{"choices":[{"delta":{"reasoning":"@","reasoning_content":"x"}}]}"#,
+        r#"{"choices":[{"delta":{"tool_calls":[{"function":{"arguments":"@"}}]}}]}"#,
+        r#"{"choices":[{"text":"@","finish_reason":null}],"usage":null}"#,
+        r#"{"choices":[{"text":"@"}],"usage":{"completion_tokens":3}}"#,
+        r#"{"choices":[{"text":"@","finish_reason":"stop"}]}"#,
+    ];
+    const FILLINGS: [&[u8]; 12] = [
+        b"",
+        b"a",
+        b" word",
+        "é🦀".as_bytes(),
+        br"\n\u00e9",
+        br#"\""#,
+        br"\",
+        br"\ud83e",
+        b"\xff",
+        b"\t",
+        br#"a","reasoning":"b"#,
+        br#"a"}}],"error":"boom","x":[{"y":{"z":""#,
+    ];
+
+    proptest! {
+        #[test]
+        fn the_envelope_path_agrees_with_the_full_parser(
+            runs in prop::collection::vec((0..SHAPES.len(), prop::collection::vec(0..FILLINGS.len(), 1..4)), 1..4),
+        ) {
+            let (mut fast, mut full) = (Generation::default(), Generation::default());
+            for (at_ns, (shape, fillings)) in (0..).zip(runs) {
+                let (opening, closing) = SHAPES[shape].split_once('@').unwrap();
+                for filling in fillings {
+                    let event = [opening.as_bytes(), FILLINGS[filling], closing.as_bytes()].concat();
+                    fast.on_event(b"", &event, at_ns);
+                    full.envelope = Envelope::default();
+                    full.on_event(b"", &event, at_ns);
+                }
+            }
+            prop_assert_eq!(fast.finish(None), full.finish(None));
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! HTTP/1.1, server-sent events and each API's JSON. Bytes and their arrival time go in, and facts
+//! come out. Nothing here does I/O, so every decoder can be fed every split of its input.
+
+mod envelope;
+mod failure;
+mod generation;
+mod http;
+mod openai;
+mod reply;
+mod request;
+mod sse;
+
+pub use reply::{Progress, ReplyDecoder};
+pub use request::{HttpRequest, Identity, RequestWriter};
+
+/// Bytes that break a protocol or a limit.
+#[derive(Debug, PartialEq)]
+struct Malformed(String);
+
+impl Malformed {
+    fn new(problem: impl Into<String>) -> Self {
+        Self(problem.into())
+    }
+}

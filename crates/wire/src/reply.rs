@@ -1,0 +1,131 @@
+use tokendyno_record::{Cause, Failure, Outcome, Reply};
+
+use crate::generation::Generation;
+use crate::http::{Head, Part, ResponseDecoder};
+use crate::sse::EventDecoder;
+use crate::{Malformed, failure};
+
+const MAX_ERROR_BYTES: usize = 64 * 1024;
+const MAX_WHOLE_REPLY_BYTES: usize = 64 << 20;
+/// About four million chunks. It bounds what an endless stream can make us hold.
+const MAX_REPLY_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    NeedsMore,
+    Over { connection_reusable: bool },
+}
+
+/// Decodes the reply to one generation request, streamed or not.
+#[derive(Default)]
+pub struct ReplyDecoder {
+    response: ResponseDecoder,
+    head: Option<Head>,
+    body: Body,
+    generation: Generation,
+    received_bytes: u64,
+    last_read_ns: u64,
+}
+
+#[derive(Default)]
+enum Body {
+    /// Its first byte tells its kind. Content types, and what we asked for, are less reliable.
+    #[default]
+    Unknown,
+    Events(EventDecoder),
+    Json(Vec<u8>),
+    Error(Vec<u8>),
+}
+
+impl ReplyDecoder {
+    /// Takes the bytes of one read, and when they arrived, counted from the send.
+    pub fn feed(&mut self, mut bytes: &[u8], at_ns: u64) -> Progress {
+        self.received_bytes += bytes.len() as u64;
+        self.last_read_ns = at_ns;
+        if let Err(Malformed(problem)) = self.decode(&mut bytes, at_ns) {
+            self.generation.fail(Failure::new(Cause::Malformed, problem), at_ns);
+            return Progress::Over { connection_reusable: false };
+        }
+        if !self.response.is_done() {
+            return Progress::NeedsMore;
+        }
+        let keep_alive = self.head.as_ref().is_some_and(|head| head.keep_alive);
+        Progress::Over { connection_reusable: keep_alive && bytes.is_empty() }
+    }
+
+    /// When `[DONE]` or an error arrived, after which the rest of the body changes nothing.
+    pub fn settled_ns(&self) -> Option<u64> {
+        self.generation.settled_ns()
+    }
+
+    /// Whether the server marks the end of this reply by closing the connection.
+    pub fn ends_at_close(&self) -> bool {
+        self.response.ends_at_close()
+    }
+
+    /// If the body did not reach its end, `cut_off` is the outcome, unless the reply shows its own.
+    pub fn finish(mut self, cut_off: Option<Outcome>) -> (Reply, Outcome) {
+        let (generation, at_ns) = (&mut self.generation, self.last_read_ns);
+        let status = self.head.as_ref().map(|head| head.status);
+        match self.body {
+            Body::Error(body) => {
+                let mut failure = failure::from_server(status, &body);
+                if let Some(location) = self.head.and_then(|head| head.location) {
+                    failure.message =
+                        format!("redirected to {location}; give that address as --url");
+                }
+                generation.fail(failure, at_ns);
+            }
+            Body::Json(body) if cut_off.is_none() => generation.on_whole_reply(&body, at_ns),
+            Body::Events(mut events) if cut_off.is_none() => {
+                events.flush(|name, data| generation.on_unclosed_event(name, data, at_ns));
+            }
+            _ => {}
+        }
+        let (reply, outcome) = self.generation.finish(cut_off);
+        (Reply { http_status: status, ..reply }, outcome)
+    }
+
+    fn decode(&mut self, bytes: &mut &[u8], at_ns: u64) -> Result<(), Malformed> {
+        if self.received_bytes > MAX_REPLY_BYTES {
+            return Err(Malformed::new("the reply is over 1 GiB"));
+        }
+        while let Some(part) = self.response.next(bytes)? {
+            match part {
+                Part::Body(bytes) => self.on_body(bytes, at_ns)?,
+                Part::Head(head) => {
+                    if head.status >= 300 {
+                        self.body = Body::Error(Vec::new());
+                    }
+                    self.head = Some(head);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn on_body(&mut self, bytes: &[u8], at_ns: u64) -> Result<(), Malformed> {
+        match &mut self.body {
+            Body::Events(events) => {
+                events.feed(bytes, |name, data| self.generation.on_event(name, data, at_ns))?;
+            }
+            Body::Json(body) if body.len() + bytes.len() > MAX_WHOLE_REPLY_BYTES => {
+                return Err(Malformed::new("the reply is over 64 MiB, and not streamed"));
+            }
+            Body::Json(body) => body.extend_from_slice(bytes),
+            Body::Error(body) => body.extend(bytes.iter().take(MAX_ERROR_BYTES - body.len())),
+            Body::Unknown => {
+                let bytes = bytes.trim_ascii_start();
+                self.body = match bytes.first() {
+                    None => return Ok(()),
+                    // A web page fails as bad JSON, which shows its start to the user.
+                    Some(b'{' | b'<') => Body::Json(Vec::new()),
+                    Some(_) => Body::Events(EventDecoder::default()),
+                };
+                return self.on_body(bytes, at_ns);
+            }
+        }
+        Ok(())
+    }
+}

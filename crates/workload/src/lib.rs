@@ -1,0 +1,55 @@
+//! Datasets and generators become plays; prompts become text. Nothing here reads a clock.
+//!
+//! A [`Dataset`] says how many tokens go where. A [`TextPool`] supplies the words. A [`Playbook`]
+//! joins them, and builds any request of any play on demand.
+
+mod dataset;
+mod files;
+mod playbook;
+mod prompt;
+mod text;
+mod trace;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use dataset::Dataset;
+pub use playbook::{Playbook, RequestInfo, TraceInfo};
+pub use prompt::Prompt;
+pub use text::{TextPool, builtin_tokenizer, generated_text, read_text};
+pub use trace::{Corpus, Position, Trace, Turn};
+
+/// The most tokens that one prompt may have.
+pub const MAX_INPUT_TOKENS: u32 = 1 << 24;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{} holds no traces; give a Weka trace, a folder of *.json traces, or JSON Lines", .0.display())]
+    NoTraces(PathBuf),
+    #[error("{place}: {problem}")]
+    Malformed { place: String, problem: String },
+    #[error("{first}\n{more} more of the traces are malformed too")]
+    ManyMalformed { first: Box<Error>, more: usize },
+    #[error("{0}")]
+    OutOfRange(String),
+    #[error(
+        "the text for prompts has {found} distinct phrases and needs {needed}; \
+         give --corpus at least 100 kB of text with spaces between its words"
+    )]
+    TooLittleText { found: usize, needed: usize },
+    #[error(
+        "this tokenizer makes {actual} tokens of a prompt that should have {wanted}, \
+         and adjusting it does not help; check that --tokenizer is the model's own"
+    )]
+    Inexact { wanted: usize, actual: usize },
+    #[error(transparent)]
+    Tokenizer(#[from] tokendyno_tokenizer::Error),
+}
+
+/// A generator for one purpose, so that drawing more for one never changes another.
+fn random_stream(seed: u64, purpose: &str) -> rand_chacha::ChaCha8Rng {
+    let seed = xxhash_rust::xxh3::xxh3_64_with_seed(purpose.as_bytes(), seed);
+    rand::SeedableRng::seed_from_u64(seed)
+}

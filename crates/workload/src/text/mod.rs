@@ -1,0 +1,38 @@
+//! The words of prompts: a pool that is tokenized once, and passages spliced from it.
+//!
+//! Text is cut only before a space and a letter that follow a non-space. Nearly every tokenizer
+//! starts a new token there whatever came before, so the counts of slices simply add up.
+
+mod adjust;
+mod generate;
+mod lexicon;
+mod passage;
+mod pool;
+mod templates;
+mod user_text;
+
+pub use generate::generated_text;
+pub use lexicon::builtin_tokenizer;
+pub(crate) use passage::{Key, Passage};
+pub use pool::TextPool;
+pub use user_text::read_text;
+
+/// The byte offsets at which `text` may be cut.
+fn cuts(text: &str) -> impl DoubleEndedIterator<Item = usize> {
+    memchr::memchr_iter(b' ', text.as_bytes()).filter(|&at| {
+        text[at + 1..].starts_with(char::is_alphabetic)
+            && text[..at].ends_with(|before: char| !before.is_whitespace())
+    })
+}
+
+/// Appends `text` as it goes between the quotes of a JSON string.
+fn escape_into(text: &str, out: &mut Vec<u8>) {
+    let start = out.len();
+    serde_json::to_writer(&mut *out, text).expect("writing to memory cannot fail");
+    out.pop();
+    out.remove(start);
+}
+
+pub(crate) fn unescape(escaped: &[u8]) -> String {
+    serde_json::from_slice(&[b"\"", escaped, b"\""].concat()).expect("we escaped it ourselves")
+}

@@ -1,0 +1,175 @@
+//! Turns a recording into streams, and those into a trace that can be played.
+
+use std::sync::Arc;
+
+use tokendyno_plan::Replay;
+use tokendyno_schedule::Graph;
+
+use super::blocks::SeenBlocks;
+use super::messages::{MessageTree, Source};
+use super::recording::{Agent, EPSILON_SECONDS, Position, Recording, Request};
+use super::streams::{self, Chain};
+use super::{Trace, Turn, timing};
+
+pub(super) struct Compiled {
+    pub trace: Trace,
+    pub dropped_subagents: usize,
+}
+
+/// One conversation of a trace.
+pub(super) struct Stream<'a> {
+    conversation: String,
+    pub requests: Vec<&'a Request>,
+    pub first_node: u32,
+    /// Where its subagent is listed. Absent for the root and the other top-level streams.
+    pub subagent: Option<u32>,
+    /// Absent for the root.
+    pub spawn: Option<Spawn>,
+    system_tokens: u32,
+    /// The request whose messages its first turn may copy.
+    source: Option<&'a Request>,
+}
+
+/// How a child hangs on the root.
+#[derive(Clone, Copy)]
+pub(super) struct Spawn {
+    pub turn: u32,
+    /// Absent if it runs in the background.
+    pub join_turn: Option<u32>,
+    pub start: f64,
+}
+
+pub(super) fn compile(recording: &Recording, replay: &Replay) -> Result<Compiled, String> {
+    let (streams, dropped_subagents) = find_streams(recording);
+    let mut messages = MessageTree::default();
+    let mut turns: Vec<Turn> = Vec::new();
+    for (index, stream) in (0..).zip(&streams) {
+        let source = stream.source.and_then(|request| {
+            let turn = turns.iter().find(|turn| turn.position == request.position)?;
+            Some(Source { request, layout: turn.layout })
+        });
+        let layouts = messages.add_stream(
+            &stream.requests,
+            recording.block_size,
+            stream.system_tokens,
+            source,
+        );
+        turns.extend((0..).zip(&stream.requests).zip(layouts).map(
+            |((number, request), layout)| Turn {
+                stream: index,
+                number,
+                position: request.position,
+                start: request.start,
+                model: request.model,
+                input_tokens: request.input_tokens,
+                max_tokens: request.output_tokens.max(1),
+                hit_blocks: 0,
+                blocks: request.blocks.clone(),
+                layout,
+            },
+        ));
+    }
+    count_hits(&mut turns);
+    let graph = Graph::new(turns.len() as u32, timing::edges(&streams, replay)).map_err(|cycle| {
+        let position = turns[cycle.node as usize].position;
+        format!("{position}.t: it would wait for a request that waits for it; list the requests in order of t")
+    })?;
+    let trace = Trace {
+        id: recording.id.clone(),
+        block_size: recording.block_size,
+        conversations: streams.into_iter().map(|stream| stream.conversation).collect(),
+        turns,
+        messages,
+        graph: Arc::new(graph),
+    };
+    Ok(Compiled { trace, dropped_subagents })
+}
+
+/// The root, each subagent's streams, then the other top-level ones; and the subagents left out.
+fn find_streams(recording: &Recording) -> (Vec<Stream<'_>>, usize) {
+    let mut extras = agent_streams(&recording.main, recording.block_size, &recording.id, "::");
+    let mut root = extras.remove(0);
+    if extras.is_empty() {
+        // aiperf sorts by time only where it splits.
+        root.requests.sort_by_key(|request| request.position);
+    }
+    let spawn_turn = |outer| root.requests.iter().rposition(|turn| turn.position.outer < outer);
+    let join_turn = |outer, end: f64| {
+        let waits =
+            |turn: &Request| turn.position.outer > outer && turn.start + EPSILON_SECONDS >= end;
+        let turns = (0..).zip(&root.requests).filter(|(_, turn)| waits(turn));
+        turns.min_by_key(|(_, turn)| turn.position).map(|(number, _)| number)
+    };
+
+    let (mut children, mut dropped) = (Vec::new(), 0);
+    for subagent in
+        recording.subagents.iter().filter(|subagent| !subagent.agent.requests.is_empty())
+    {
+        let Some(turn) = spawn_turn(subagent.outer) else {
+            dropped += 1;
+            continue;
+        };
+        let name = format!("{}::sa:{}", recording.id, subagent.id);
+        let mut streams = agent_streams(&subagent.agent, recording.block_size, &name, ":");
+        streams[0].source = Some(root.requests[turn]);
+        let join_turn = join_turn(subagent.outer, subagent.end());
+        let spawn = Some(Spawn { turn: turn as u32, join_turn, start: subagent.start });
+        let subagent = Some(subagent.outer);
+        children.extend(streams.into_iter().map(|stream| Stream { subagent, spawn, ..stream }));
+    }
+    for extra in &mut extras {
+        let Request { position: Position { outer, .. }, start, .. } = *extra.requests[0];
+        let end = extra.requests.iter().map(|request| request.end()).fold(start, f64::max);
+        let turn = spawn_turn(outer).unwrap_or(0) as u32;
+        extra.spawn = Some(Spawn { turn, join_turn: join_turn(outer, end), start });
+    }
+
+    let mut streams: Vec<Stream> = [root].into_iter().chain(children).chain(extras).collect();
+    let mut nodes = 0;
+    for stream in &mut streams {
+        stream.first_node = nodes;
+        nodes += stream.requests.len() as u32;
+    }
+    (streams, dropped)
+}
+
+/// An agent's main stream, called `name`, and then its others.
+fn agent_streams<'a>(
+    agent: &'a Agent,
+    block_size: u32,
+    name: &str,
+    separator: &str,
+) -> Vec<Stream<'a>> {
+    let chains = streams::split(&agent.requests);
+    let system_blocks = agent.system_tokens.div_ceil(block_size);
+    let main_opening = &agent.requests[chains[0].opening].blocks;
+    let stream = |(index, chain): (usize, &Chain)| {
+        let requests: Vec<_> = chain.requests.iter().map(|&at| &agent.requests[at]).collect();
+        let has_system = index == 0 || requests[0].blocks.shared(main_opening) >= system_blocks;
+        Stream {
+            conversation: match index {
+                0 => name.into(),
+                _ => format!("{name}{separator}fa:{:03}", index - 1),
+            },
+            requests,
+            first_node: 0,
+            subagent: None,
+            spawn: None,
+            system_tokens: if has_system { agent.system_tokens } else { 0 },
+            source: chain.fork.map(|fork| &agent.requests[fork.source]),
+        }
+    };
+    chains.iter().enumerate().map(stream).collect()
+}
+
+/// Plays the trace against a cache that never evicts.
+fn count_hits(turns: &mut [Turn]) {
+    let mut by_time: Vec<&mut Turn> = turns.iter_mut().collect();
+    by_time
+        .sort_by(|a, b| a.start.total_cmp(&b.start).then(a.position.outer.cmp(&b.position.outer)));
+    let mut seen = SeenBlocks::default();
+    for turn in by_time {
+        turn.hit_blocks = seen.leading(&turn.blocks);
+        seen.insert(&turn.blocks);
+    }
+}

@@ -1,0 +1,163 @@
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use tokendyno_plan::Replay;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use super::documents::{Document, Documents, trace_files};
+use super::recording::Recording;
+use super::weka::{self, Parsed};
+use super::{Trace, Turn, compile, generate};
+use crate::Error;
+
+/// Each holds a whole trace file, so a large machine must not get one for every core.
+const MAX_READER_THREADS: usize = 8;
+const MAX_TRACES: usize = 1_000_000;
+
+/// One or more traces, in the order in which they are played.
+pub struct Corpus {
+    traces: Vec<Trace>,
+    fingerprint: u128,
+    notes: Vec<String>,
+}
+
+struct Loaded {
+    place: String,
+    fingerprint: u128,
+    parsed: Parsed,
+}
+
+impl Corpus {
+    /// Reads a Weka trace, a folder of them, or JSON Lines.
+    pub fn read(path: &Path, replay: &Replay) -> Result<Self, Error> {
+        let loaded = load_all(path)?;
+        check_count(loaded.len())?;
+        if loaded.is_empty() {
+            return Err(Error::NoTraces(path.into()));
+        }
+        let mut places = FxHashMap::default();
+        for Loaded { place, parsed, .. } in &loaded {
+            let id = &parsed.recording.id;
+            if let Some(earlier) = places.insert(id, place) {
+                let problem =
+                    format!("id: {id:?} is also the id in {earlier}; rename or remove one");
+                return Err(Error::Malformed { place: place.clone(), problem });
+            }
+        }
+        let mut fingerprint = Xxh3::new();
+        let mut unknown_fields = BTreeSet::new();
+        let mut recordings = Vec::new();
+        for Loaded { place, fingerprint: own, parsed } in loaded {
+            fingerprint.update(&own.to_le_bytes());
+            unknown_fields.extend(parsed.unknown_fields);
+            recordings.push((place, parsed.recording));
+        }
+        let mut corpus = Self::compile(recordings, fingerprint.digest128(), replay)?;
+        if !unknown_fields.is_empty() {
+            let names: Vec<_> = unknown_fields.iter().take(10).collect();
+            corpus.notes.push(format!("Ignored fields that Weka traces do not have: {names:?}."));
+        }
+        Ok(corpus)
+    }
+
+    /// Makes traces shaped like real ones. `scale` multiplies their lengths and times.
+    pub fn generate(traces: u32, scale: f64, seed: u64, replay: &Replay) -> Result<Self, Error> {
+        const MAX_GENERATED: u32 = 100_000;
+
+        if traces > MAX_GENERATED {
+            return Err(Error::OutOfRange(format!(
+                "--generate-traces can be at most {MAX_GENERATED}"
+            )));
+        }
+        if !(0.001..=10.0).contains(&scale) {
+            return Err(Error::OutOfRange("--trace-scale must be from 0.001 to 10".into()));
+        }
+        let recordings = (0..traces).map(|number| generate::recording(seed, number, scale));
+        let recordings = recordings.map(|recording| (recording.id.clone(), recording)).collect();
+        Self::compile(recordings, xxh3_128(format!("{traces} {scale} {seed}").as_bytes()), replay)
+    }
+
+    fn compile(
+        recordings: Vec<(String, Recording)>,
+        fingerprint: u128,
+        replay: &Replay,
+    ) -> Result<Self, Error> {
+        // One producer wrote the corpus, so evidence in one trace holds for all.
+        let relative = recordings.iter().any(|(_, recording)| recording.shows_relative_times());
+        let mut corpus = Self { traces: Vec::new(), fingerprint, notes: Vec::new() };
+        let mut dropped = 0;
+        for (place, mut recording) in recordings {
+            recording.make_times_absolute(relative);
+            let compiled = compile::compile(&recording, replay);
+            let compiled = compiled.map_err(|problem| Error::Malformed { place, problem })?;
+            dropped += compiled.dropped_subagents;
+            corpus.traces.push(compiled.trace);
+        }
+        if dropped > 0 {
+            corpus.notes.push(format!("Left out {dropped} subagents that no root turn precedes."));
+        }
+        Ok(corpus)
+    }
+
+    pub fn traces(&self) -> &[Trace] {
+        &self.traces
+    }
+
+    pub fn turns(&self) -> impl Iterator<Item = &Turn> {
+        self.traces.iter().flat_map(Trace::turns)
+    }
+
+    pub fn fingerprint(&self) -> String {
+        format!("{:032x}", self.fingerprint)
+    }
+
+    /// What was passed over in reading.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+}
+
+fn check_count(traces: usize) -> Result<(), Error> {
+    if traces > MAX_TRACES {
+        return Err(Error::OutOfRange(format!("there are over {MAX_TRACES} traces; give fewer")));
+    }
+    Ok(())
+}
+
+fn load_all(path: &Path) -> Result<Vec<Loaded>, Error> {
+    let files = trace_files(path)?;
+    let load = || files.par_iter().flat_map_iter(|file| load_file(file)).collect::<Vec<_>>();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let results =
+        match rayon::ThreadPoolBuilder::new().num_threads(cores.min(MAX_READER_THREADS)).build() {
+            Ok(threads) => threads.install(load),
+            Err(_) => files.iter().flat_map(|file| load_file(file)).collect(),
+        };
+    let more = results.iter().filter(|result| result.is_err()).count().saturating_sub(1);
+    results.into_iter().collect::<Result<_, _>>().map_err(|first| match more {
+        0 => first,
+        _ => Error::ManyMalformed { first: Box::new(first), more },
+    })
+}
+
+fn load_file(file: &Path) -> Vec<Result<Loaded, Error>> {
+    let documents = match Documents::open(file) {
+        Ok(documents) => documents.take(MAX_TRACES + 1).enumerate().par_bridge(),
+        Err(error) => return vec![Err(error)],
+    };
+    let mut loaded: Vec<_> = documents.map(|(index, read)| (index, read.and_then(load))).collect();
+    if loaded.is_empty() {
+        return vec![Err(Error::NoTraces(file.into()))];
+    }
+    loaded.sort_unstable_by_key(|(index, _)| *index);
+    loaded.into_iter().map(|(_, result)| result).collect()
+}
+
+fn load(Document { place, json }: Document) -> Result<Loaded, Error> {
+    match weka::parse(&json) {
+        Ok(parsed) => Ok(Loaded { place, fingerprint: xxh3_128(json.trim_ascii()), parsed }),
+        Err(problem) => Err(Error::Malformed { place, problem }),
+    }
+}

@@ -1,0 +1,94 @@
+//! Finds the JSON documents in a file or a folder, one trace each.
+
+use std::io::{self, BufRead, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use serde::de::IgnoredAny;
+
+use crate::Error;
+use crate::files::{open_text, read_error, visible_entries};
+
+const MAX_TRACE_BYTES: u64 = 1 << 30;
+
+pub(super) struct Document {
+    /// The file, and for JSON Lines the line.
+    pub place: String,
+    pub json: Vec<u8>,
+}
+
+/// `path` itself, or the trace files of that folder in name order.
+pub(super) fn trace_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    // A dataset from the hub keeps other JSON files beside this one.
+    let published = path.join("traces.jsonl");
+    if published.is_file() {
+        return Ok(vec![published]);
+    }
+    let mut files = visible_entries(path)?;
+    files.retain(|file| has_extension(file, &["json", "jsonl", "ndjson"]) && !file.is_dir());
+    let unpacked = path.join("traces");
+    if files.is_empty() && unpacked.is_dir() && !unpacked.is_symlink() {
+        return trace_files(&unpacked);
+    }
+    Ok(files)
+}
+
+fn has_extension(path: &Path, any_of: &[&str]) -> bool {
+    path.extension().is_some_and(|own| any_of.iter().any(|name| own.eq_ignore_ascii_case(name)))
+}
+
+/// The documents of one file, read as they are needed, so that JSON Lines may outgrow memory.
+pub(super) struct Documents<'a> {
+    path: &'a Path,
+    reader: Option<Box<dyn BufRead + Send>>,
+    line: u64,
+    one_per_line: bool,
+}
+
+impl<'a> Documents<'a> {
+    pub fn open(path: &'a Path) -> Result<Self, Error> {
+        let reader = Some(open_text(path).map_err(read_error(path))?);
+        Ok(Self { path, reader, line: 0, one_per_line: has_extension(path, &["jsonl", "ndjson"]) })
+    }
+
+    fn read(&mut self, reader: &mut dyn BufRead) -> io::Result<Option<Document>> {
+        let mut reader = reader.take(MAX_TRACE_BYTES);
+        let mut json = Vec::new();
+        while json.trim_ascii().is_empty() {
+            // Blank lines before a whole-file document stay, to keep its line numbers true.
+            json.truncate(if self.one_per_line { 0 } else { json.len() });
+            self.line += 1;
+            if reader.read_until(b'\n', &mut json)? == 0 {
+                return Ok(None);
+            }
+        }
+        if !self.one_per_line && !reader.fill_buf()?.is_empty() {
+            self.one_per_line = serde_json::from_slice::<IgnoredAny>(&json).is_ok();
+            if !self.one_per_line {
+                reader.read_to_end(&mut json)?;
+            }
+        }
+        if reader.limit() == 0 {
+            return Err(io::Error::new(ErrorKind::InvalidData, "a trace is over 1 GiB; split it"));
+        }
+        let mut place = self.path.display().to_string();
+        if self.one_per_line {
+            place += &format!(", line {}", self.line);
+            json.truncate(json.trim_ascii_end().len());
+        }
+        Ok(Some(Document { place, json }))
+    }
+}
+
+impl Iterator for Documents<'_> {
+    type Item = Result<Document, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut reader = self.reader.take()?;
+        let document = self.read(&mut reader).map_err(read_error(self.path)).transpose()?;
+        self.reader = document.is_ok().then_some(reader);
+        Some(document)
+    }
+}

@@ -1,0 +1,94 @@
+//! A trace as it was recorded, checked but not yet interpreted.
+
+use std::fmt;
+
+use super::blocks::BlockIds;
+
+/// Recorded times that differ by less are equal.
+pub(super) const EPSILON_SECONDS: f64 = 1e-6;
+
+pub(super) struct Recording {
+    pub id: String,
+    pub block_size: u32,
+    pub main: Agent,
+    pub subagents: Vec<Subagent>,
+}
+
+pub(super) struct Agent {
+    /// Tool definitions and the system prompt.
+    pub system_tokens: u32,
+    /// In the order listed.
+    pub requests: Vec<Request>,
+}
+
+pub(super) struct Subagent {
+    pub id: String,
+    /// Its place among the top-level requests.
+    pub outer: u32,
+    pub start: f64,
+    pub duration: Option<f64>,
+    pub agent: Agent,
+}
+
+pub(super) struct Request {
+    pub position: Position,
+    pub start: f64,
+    pub api_time: f64,
+    pub think_time: Option<f64>,
+    /// Numbered in order of first appearance, top-level first.
+    pub model: u32,
+    pub input_tokens: u32,
+    pub output_tokens: u32,
+    pub blocks: BlockIds,
+}
+
+/// Where a request is listed in its trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub outer: u32,
+    /// Within the subagent at `outer`.
+    pub inner: Option<u32>,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "requests[{}]", self.outer)?;
+        self.inner.map_or(Ok(()), |inner| write!(f, ".requests[{inner}]"))
+    }
+}
+
+impl Request {
+    pub fn end(&self) -> f64 {
+        self.start + self.api_time
+    }
+
+    pub fn by_time(&self, other: &Self) -> std::cmp::Ordering {
+        self.start.total_cmp(&other.start).then(self.position.cmp(&other.position))
+    }
+}
+
+impl Subagent {
+    pub fn end(&self) -> f64 {
+        let last_end = || self.agent.requests.iter().map(Request::end).reduce(f64::max);
+        self.duration.map(|duration| self.start + duration).or_else(last_end).unwrap_or(self.start)
+    }
+}
+
+impl Recording {
+    /// A request that starts before its own subagent can only be counted from that subagent.
+    pub fn shows_relative_times(&self) -> bool {
+        self.subagents.iter().any(|subagent| {
+            let mut requests = subagent.agent.requests.iter();
+            requests.any(|request| request.start < subagent.start - EPSILON_SECONDS)
+        })
+    }
+
+    pub fn make_times_absolute(&mut self, relative: bool) {
+        for Subagent { start, agent, .. } in &mut self.subagents {
+            for request in &mut agent.requests {
+                request.start =
+                    if relative { request.start + *start } else { request.start.max(*start) };
+            }
+        }
+    }
+}

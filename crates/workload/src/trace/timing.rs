@@ -1,0 +1,105 @@
+//! What each request waits for: delays, spawns, joins and barriers, as edges of a graph.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tokendyno_plan::{Replay, Seconds};
+use tokendyno_schedule::{Anchor, Edge};
+
+use super::compile::{Spawn, Stream};
+use super::recording::Request;
+
+pub(super) fn edges(streams: &[Stream], replay: &Replay) -> Vec<Edge> {
+    let mut edges = Vec::new();
+    for stream in streams {
+        add_delays(stream, replay, &mut edges);
+    }
+    add_spawns_and_joins(streams, &mut edges);
+    let mut scopes: Vec<&Stream> = streams.iter().collect();
+    scopes.sort_by_key(|stream| stream.subagent);
+    for scope in scopes.chunk_by(|a, b| a.subagent == b.subagent).filter(|scope| scope.len() > 1) {
+        add_barriers(scope, &mut edges);
+    }
+    edges
+}
+
+fn edge(from: u32, anchor: Anchor, delay_seconds: f64, to: u32) -> Edge {
+    Edge {
+        from,
+        to,
+        anchor,
+        delay: Duration::from_secs_f64(delay_seconds.clamp(0.0, Seconds::MAX)),
+    }
+}
+
+fn add_delays(stream: &Stream, replay: &Replay, edges: &mut Vec<Edge>) {
+    let cap = replay.delay_cap.map_or(f64::INFINITY, f64::from);
+    for (node, pair) in (stream.first_node..).zip(stream.requests.windows(2)) {
+        let think_time = pair[1].think_time.filter(|_| replay.think_time_only);
+        let delay = think_time.unwrap_or(pair[1].start - pair[0].end());
+        edges.push(edge(node, Anchor::Ended, delay.min(cap), node + 1));
+    }
+}
+
+/// The root is the first stream, so its turns are also its nodes.
+fn add_spawns_and_joins(streams: &[Stream], edges: &mut Vec<Edge>) {
+    let children = || streams.iter().filter_map(|stream| Some((stream, stream.spawn?)));
+    let group =
+        |child: &Stream, spawn: Spawn| (child.subagent.is_some(), spawn.turn, spawn.join_turn);
+    let mut group_starts = FxHashMap::default();
+    for (child, spawn) in children() {
+        let start = group_starts.entry(group(child, spawn)).or_insert(spawn.start);
+        *start = spawn.start.min(*start);
+    }
+    for (child, spawn) in children() {
+        let parent = streams[0].requests[spawn.turn as usize];
+        let group_start = group_starts[&group(child, spawn)];
+        let overlaps = parent.api_time > 0.0 && group_start * 1e3 < interval_ms(parent).1;
+        let (anchor, origin) =
+            if overlaps { (Anchor::Sent, parent.start) } else { (Anchor::Ended, group_start) };
+        edges.push(edge(spawn.turn, anchor, child.requests[0].start - origin, child.first_node));
+        let last_node = child.first_node + child.requests.len() as u32 - 1;
+        edges.extend(spawn.join_turn.map(|join| edge(last_node, Anchor::Ended, 0.0, join)));
+    }
+}
+
+/// aiperf compares these without a tolerance, so ties fall alike only if they are rounded alike.
+fn interval_ms(request: &Request) -> (f64, f64) {
+    (request.start * 1e3, request.start * 1e3 + request.api_time * 1e3)
+}
+
+/// A request waits for those of its scope's other streams that had ended when it was recorded.
+fn add_barriers(scope: &[&Stream], edges: &mut Vec<Edge>) {
+    #[derive(Clone, Copy)]
+    struct Interval {
+        stream: usize,
+        node: u32,
+        start: f64,
+        end: f64,
+    }
+
+    let mut by_start = Vec::new();
+    for (index, stream) in scope.iter().enumerate() {
+        for (node, request) in (stream.first_node..).zip(&stream.requests) {
+            let (start, end) = interval_ms(request);
+            by_start.push(Interval { stream: index, node, start, end });
+        }
+    }
+    by_start.sort_by(|a, b| a.start.total_cmp(&b.start));
+    let mut by_end = by_start.clone();
+    by_end.sort_by(|a, b| a.end.total_cmp(&b.end));
+
+    let precedes = |earlier: &Interval, start: f64| earlier.start < start && earlier.end <= start;
+    let mut by_end = by_end.into_iter().peekable();
+    let mut latest_ended: Vec<Option<Interval>> = vec![None; scope.len()];
+    for waiter in by_start {
+        while let Some(ended) = by_end.next_if(|ended| precedes(ended, waiter.start)) {
+            latest_ended[ended.stream] = Some(ended);
+        }
+        let others = || latest_ended.iter().flatten().filter(|ended| ended.stream != waiter.stream);
+        // Whatever precedes the last of them to start is waited for through that one.
+        let last_start = others().map(|ended| ended.start).fold(f64::MIN, f64::max);
+        let needed = others().filter(|ended| !precedes(ended, last_start));
+        edges.extend(needed.map(|ended| edge(ended.node, Anchor::Ended, 0.0, waiter.node)));
+    }
+}
