@@ -21,7 +21,8 @@ pub(crate) fn build(
     let first_slot = ranks.len() as u32;
     // A file cut off at the end of a line would otherwise load, and give wrong ids.
     let slots = first_slot..first_slot + MARKER_SLOTS;
-    if let Some((id, name)) = named_markers.iter().find(|(id, _)| !slots.contains(id)) {
+    let first = named_markers.iter().min().filter(|(id, _)| *id != first_slot);
+    if let Some((id, name)) = first.or(named_markers.iter().find(|(id, _)| !slots.contains(id))) {
         return Err(format!("its {first_slot} tokens do not lead up to {name}, whose id is {id}"));
     }
     let cuts = LongTextCuts::new(named_markers.iter().map(|(_, name)| name))?;

@@ -45,6 +45,6 @@ pub fn execute(flags: Flags) -> anyhow::Result<Exit> {
     let mut plan = Plan::new(target, BUILTIN_TOKENIZER.into(), workload, SEED);
     plan.pacing = Pacing::ClosedLoop { lanes: LANES };
     plan.stop.duration = Some(flags.duration);
-    plan.stop.grace = Seconds::whole(10);
+    plan.stop.grace = Seconds::whole(3);
     measure::measure(&flags.output.order(plan, None))
 }

@@ -40,10 +40,9 @@ pub(super) fn split(requests: &[Request]) -> Vec<Chain> {
     order.into_iter().for_each(|index| place(requests, index, &mut chains));
     join_compactions(requests, &mut chains);
     chains.retain(|chain| !chain.requests.is_empty());
-    if let Some(aside) = aside {
-        chains[0].requests.push(aside);
-        chains[0].requests.sort_by(by_time);
-    }
+    chains[0].requests.extend(aside);
+    // Besides that one, requests without ids can be later than a compaction that followed them.
+    chains[0].requests.sort_by(by_time);
     chains
 }
 

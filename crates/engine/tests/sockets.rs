@@ -1,0 +1,269 @@
+//! The engine against scripted servers on loopback.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokendyno_engine::{BuildError, Endpoint, LEAD, Observer, Options, Requests};
+use tokendyno_record::{Cause, Ending, Outcome, Record, Request};
+use tokendyno_schedule::{Anchor, Edge, Graph, Limits, Plays, RequestId, Rules, Scheduler};
+use tokendyno_wire::HttpRequest;
+
+const HEAD: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+const TOKEN: &str = "data: {\"choices\":[{\"text\":\"a\"}]}\n\n";
+const DONE: &str = "data: [DONE]\n\n";
+const PAUSE: Duration = Duration::from_millis(20);
+
+fn chunk(data: &str) -> String {
+    format!("{:x}\r\n{data}\r\n", data.len())
+}
+
+fn whole_reply() -> String {
+    [HEAD, &chunk(TOKEN), &chunk(DONE), &chunk("")].concat()
+}
+
+/// Calls `handle` with each connection's number and socket, and returns the port.
+fn serve(handle: impl Fn(usize, TcpStream) + Send + Sync + 'static) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, handle) = (listener.local_addr().unwrap().port(), Arc::new(handle));
+    thread::spawn(move || {
+        for (number, socket) in listener.incoming().enumerate() {
+            let handle = Arc::clone(&handle);
+            thread::spawn(move || handle(number, socket.unwrap()));
+        }
+    });
+    port
+}
+
+fn body(bytes: usize) -> Vec<u8> {
+    (0..bytes).map(|at| (at % 251) as u8).collect()
+}
+
+/// Reads one request, and says whether it arrived whole.
+fn receive(socket: &mut impl Read) -> bool {
+    let (mut reader, mut line) = (BufReader::new(socket), String::new());
+    let Some(length) = reader.read_line(&mut line).ok().and_then(|_| line.trim().parse().ok())
+    else {
+        return false;
+    };
+    let mut received = vec![0; length];
+    reader.read_exact(&mut received).is_ok() && received == body(length)
+}
+
+fn answer_all(socket: &mut (impl Read + Write)) {
+    while receive(socket) {
+        socket.write_all(whole_reply().as_bytes()).unwrap();
+    }
+}
+
+/// One conversation, with a pause between its turns.
+struct Chat {
+    turns: u32,
+    body_bytes: usize,
+    pause: Duration,
+    stall_timeout: Duration,
+    grace: Option<Duration>,
+    roots: Vec<CertificateDer<'static>>,
+}
+
+const CHAT: Chat = Chat {
+    turns: 1,
+    body_bytes: 10,
+    pause: PAUSE,
+    stall_timeout: Duration::from_secs(60),
+    grace: None,
+    roots: Vec::new(),
+};
+
+impl Plays for Chat {
+    fn graph(&self, _: u64) -> Arc<Graph> {
+        let edges = (1..self.turns).map(|to| Edge {
+            from: to - 1,
+            to,
+            anchor: Anchor::Ended,
+            delay: self.pause,
+        });
+        Arc::new(Graph::new(self.turns, edges.collect()).unwrap())
+    }
+}
+
+impl Requests for Chat {
+    fn build(&self, _: RequestId) -> Result<(Request, HttpRequest), BuildError> {
+        let head = format!("{}\n", self.body_bytes).into_bytes();
+        Ok((Request::default(), HttpRequest { head, body: body(self.body_bytes) }))
+    }
+
+    fn approximate_bytes(&self, _: RequestId) -> usize {
+        self.body_bytes
+    }
+}
+
+struct Log(Vec<Record>);
+
+impl Observer for Log {
+    fn started(&mut self, _: Instant) {}
+
+    fn ended(&mut self, record: Record) {
+        self.0.push(record);
+    }
+
+    fn in_flight(&mut self, _: u64) {}
+
+    fn wants_stop(&self) -> bool {
+        false
+    }
+}
+
+impl Chat {
+    fn run_at(&self, url: &str) -> (Vec<Record>, Ending) {
+        let endpoint = Endpoint::resolve(&url.parse().unwrap(), &self.roots).unwrap();
+        let options = Options {
+            endpoint,
+            io_threads: 2,
+            builder_threads: 1,
+            stall_timeout: self.stall_timeout,
+        };
+        let (duration, grace) = (self.grace, self.grace.unwrap_or_default());
+        let limits = Limits { duration, grace, plays: Some(1), requests: None };
+        let scheduler =
+            Scheduler::new(self, Rules { lanes: 1, limits, lead: LEAD, ..Rules::default() });
+        let mut log = Log(Vec::new());
+        let finished = tokendyno_engine::run(&options, scheduler, self, &mut log).unwrap();
+        (log.0, finished.ending)
+    }
+
+    fn run(&self, port: u16) -> Vec<Record> {
+        self.run_at(&format!("127.0.0.1:{port}")).0
+    }
+}
+
+/// `None` stands for success.
+fn causes(records: &[Record]) -> Vec<Option<Cause>> {
+    let cause = |record: &Record| match &record.outcome {
+        Outcome::Succeeded => None,
+        Outcome::Failed(failure) => Some(failure.cause),
+        Outcome::Cancelled => panic!("cancelled"),
+    };
+    records.iter().map(cause).collect()
+}
+
+/// Sends `reply` to each connection's first request, then closes it or holds it open.
+fn reply_once(reply: String, closes: bool) -> u16 {
+    serve(move |_, mut socket| {
+        receive(&mut socket);
+        socket.write_all(reply.as_bytes()).unwrap();
+        if !closes {
+            receive(&mut socket);
+        }
+    })
+}
+
+#[test]
+fn megabyte_bodies_arrive_whole_on_one_connection_and_never_early() {
+    let port = serve(|_, mut socket| answer_all(&mut socket));
+    let records = Chat { turns: 3, body_bytes: 9 << 20, ..CHAT }.run(port);
+    assert_eq!(causes(&records), [None; 3]);
+    let connected = records.iter().map(|record| record.transport.connect_ns.is_some());
+    assert_eq!(connected.collect::<Vec<_>>(), [true, false, false]);
+    for [earlier, later] in records.array_windows() {
+        assert!(later.times.due_ns >= earlier.times.ended_ns + PAUSE.as_nanos() as u64);
+        assert!(later.times.sent_ns.unwrap() >= later.times.due_ns);
+    }
+}
+
+#[test]
+fn tls_carries_the_same_and_an_unknown_certificate_fails() {
+    let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = rustls::ServerConfig::builder_with_provider(provider);
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(config.with_single_cert(vec![own.cert.der().clone()], key).unwrap());
+    let port = serve(move |_, socket| {
+        let session = rustls::ServerConnection::new(Arc::clone(&config)).unwrap();
+        answer_all(&mut rustls::StreamOwned::new(session, socket));
+    });
+    let url = format!("https://localhost:{port}");
+    let trusting =
+        Chat { turns: 2, body_bytes: 9 << 20, roots: vec![own.cert.der().clone()], ..CHAT };
+    assert_eq!(causes(&trusting.run_at(&url).0), [None; 2]);
+    assert_eq!(causes(&CHAT.run_at(&url).0), [Some(Cause::Tls)]);
+}
+
+#[test]
+fn a_request_on_a_stale_connection_is_sent_again_and_counted() {
+    let port = serve(|number, mut socket| {
+        if number > 0 {
+            return answer_all(&mut socket);
+        }
+        receive(&mut socket);
+        socket.write_all(whole_reply().as_bytes()).unwrap();
+        receive(&mut socket);
+    });
+    let records = Chat { turns: 2, ..CHAT }.run(port);
+    assert_eq!(causes(&records), [None; 2]);
+    assert_eq!((records[0].transport.resent, records[1].transport.resent), (false, true));
+}
+
+#[test]
+fn a_request_is_sent_again_only_once() {
+    let records = CHAT.run(reply_once(String::new(), true));
+    assert_eq!(
+        (causes(&records), records[0].transport.resent),
+        (vec![Some(Cause::Disconnected)], true)
+    );
+}
+
+#[test]
+fn how_a_connection_ends_decides_the_outcome() {
+    let impatient = Chat { stall_timeout: Duration::from_secs(2), ..CHAT };
+    for (reply, closes, cause) in [
+        ([HEAD, &chunk(TOKEN)].concat(), true, Some(Cause::Disconnected)),
+        ([HEAD, &chunk(TOKEN)].concat(), false, Some(Cause::Timeout)),
+        ([HEAD, &chunk(TOKEN), &chunk(DONE)].concat(), true, None),
+        ([HEAD, &chunk(TOKEN), &chunk(DONE)].concat(), false, None),
+        (["HTTP/1.1 200 OK\r\n\r\n", TOKEN, DONE].concat(), true, None),
+        (["HTTP/1.1 200 OK\r\n\r\n", TOKEN].concat(), true, Some(Cause::Truncated)),
+    ] {
+        assert_eq!(causes(&impatient.run(reply_once(reply.clone(), closes))), [cause], "{reply:?}");
+    }
+}
+
+#[test]
+fn a_refusal_that_comes_before_the_body_is_written_is_kept() {
+    let port = serve(|_, mut socket| {
+        socket.read_exact(&mut [0]).unwrap();
+        socket.write_all(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n").unwrap();
+    });
+    let records = Chat { body_bytes: 60 << 20, ..CHAT }.run(port);
+    assert_eq!(
+        (causes(&records), records[0].reply.http_status),
+        (vec![Some(Cause::HttpStatus)], Some(413))
+    );
+}
+
+#[test]
+fn a_reply_that_outlasts_the_grace_is_cancelled_and_keeps_its_chunks() {
+    let port = reply_once([HEAD, &chunk(TOKEN)].concat(), false);
+    let records = Chat { grace: Some(Duration::from_secs(1)), ..CHAT }.run(port);
+    assert_eq!(
+        (&records[0].outcome, records[0].reply.timeline.chunks().count()),
+        (&Outcome::Cancelled, 1)
+    );
+}
+
+#[test]
+fn a_server_that_only_fails_is_given_up_on() {
+    let port = serve(|_, mut socket| {
+        while receive(&mut socket) {
+            socket.write_all(b"HTTP/1.1 500 No\r\nContent-Length: 0\r\n\r\n").unwrap();
+        }
+    });
+    let (records, ending) =
+        Chat { turns: 5000, pause: Duration::ZERO, ..CHAT }.run_at(&format!("127.0.0.1:{port}"));
+    assert_eq!((records.len(), ending), (1000, Ending::GaveUp));
+}

@@ -1,0 +1,203 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use tokendyno_schedule::{
+    Action, Anchor, Cycle, Edge, Graph, IdleCaps, Limits, Plays, Rehearsed, RequestId, Rules,
+    Scheduler, rehearse,
+};
+
+struct Cycling(Vec<Arc<Graph>>);
+
+impl Plays for Cycling {
+    fn graph(&self, play: u64) -> Arc<Graph> {
+        Arc::clone(&self.0[play as usize % self.0.len()])
+    }
+}
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn after(from: u32, delay: u64, to: u32) -> Edge {
+    Edge { from, to, anchor: Anchor::Ended, delay: secs(delay) }
+}
+
+fn chains(delays: &[&[u64]]) -> Cycling {
+    let chain = |delays: &&[u64]| {
+        let edges = (0..).zip(*delays).map(|(node, &delay)| after(node, delay, node + 1));
+        Arc::new(Graph::new(delays.len() as u32 + 1, edges.collect()).unwrap())
+    };
+    Cycling(delays.iter().map(chain).collect())
+}
+
+fn rules(lanes: u32, plays: u64, idle_caps: IdleCaps) -> Rules {
+    Rules {
+        lanes,
+        limits: Limits { plays: Some(plays), ..Limits::default() },
+        idle_caps,
+        ..Rules::default()
+    }
+}
+
+/// Each request's play and the second at which it leaves, when every reply takes a second.
+fn sends(plays: &Cycling, rules: Rules) -> Vec<(u64, u64)> {
+    let log = rehearse(plays, rules, |_| secs(1));
+    log.iter().map(|entry| (entry.request.play, entry.sent.as_secs())).collect()
+}
+
+#[test]
+fn a_paused_play_keeps_its_lane_and_a_finished_one_is_replaced_at_once() {
+    let log = sends(&chains(&[&[10], &[]]), rules(2, 4, IdleCaps::default()));
+    assert_eq!(log, [(0, 0), (1, 0), (2, 1), (0, 11), (2, 12), (3, 12)]);
+}
+
+#[test]
+fn the_system_cap_moves_all_timers_by_one_amount() {
+    let caps = IdleCaps { system: Some(secs(10)), play: None };
+    let log = sends(&chains(&[&[100], &[105]]), rules(2, 2, caps));
+    assert_eq!(log, [(0, 0), (1, 0), (0, 11), (1, 16)]);
+}
+
+#[test]
+fn the_play_cap_moves_only_the_idle_play() {
+    let caps = IdleCaps { system: None, play: Some(secs(30)) };
+    let log = sends(&chains(&[&[100], &[20, 20]]), rules(2, 2, caps));
+    assert_eq!(log, [(0, 0), (1, 0), (1, 21), (0, 31), (1, 42)]);
+}
+
+#[test]
+fn the_play_cap_counts_real_time_whatever_the_system_cap_skips() {
+    let caps = IdleCaps { system: Some(secs(10)), play: Some(secs(15)) };
+    let log = sends(&chains(&[&[1000], &[100, 8]]), rules(2, 2, caps));
+    assert_eq!(log, [(0, 0), (1, 0), (1, 11), (0, 16), (1, 20)]);
+}
+
+#[test]
+fn a_cap_shortens_a_joining_turns_delay_but_never_skips_its_child() {
+    let edges = vec![after(0, 103, 1), after(0, 100, 2), after(2, 0, 1)];
+    let plays = Cycling(vec![Arc::new(Graph::new(3, edges).unwrap())]);
+    for caps in [
+        IdleCaps { system: Some(secs(5)), play: None },
+        IdleCaps { system: None, play: Some(secs(5)) },
+    ] {
+        for (child_takes, joins_at) in [(1, 9), (50, 56)] {
+            let log = rehearse(&plays, rules(1, 1, caps), |id| {
+                secs(if id.node == 2 { child_takes } else { 1 })
+            });
+            let order: Vec<_> =
+                log.iter().map(|entry| (entry.request.node, entry.sent.as_secs())).collect();
+            assert_eq!(order, [(0, 0), (2, 6), (1, joins_at)]);
+        }
+    }
+}
+
+#[test]
+fn replies_within_the_grace_count_and_the_rest_are_cancelled() {
+    let limits = Limits { duration: Some(secs(10)), grace: secs(5), ..Limits::default() };
+    let rules = Rules { lanes: 2, limits, ..Rules::default() };
+    let log = rehearse(&chains(&[&[0]]), rules, |id| secs(14 + 2 * id.play));
+    let ends: Vec<_> = log.iter().map(|entry| (entry.ended.as_secs(), entry.cancelled)).collect();
+    assert_eq!(ends, [(14, false), (15, true)]);
+}
+
+#[test]
+fn what_can_fall_due_without_notice_is_prepared() {
+    let plays = chains(&[&[0, 60]]);
+    let rules = Rules { lead: secs(1), ..rules(1, 2, IdleCaps::default()) };
+    let (mut scheduler, mut actions) = (Scheduler::new(&plays, rules), Vec::new());
+    scheduler.advance(secs(0), &mut actions);
+    scheduler.ended(RequestId { play: 0, node: 0 }, secs(2));
+    scheduler.advance(secs(2), &mut actions);
+    let send =
+        |node, due| Action::Send { request: RequestId { play: 0, node }, lane: 0, due: secs(due) };
+    let prepare = |play, node| Action::Prepare(RequestId { play, node });
+    assert_eq!(actions, [send(0, 0), prepare(0, 1), prepare(1, 0), send(1, 2)]);
+}
+
+#[test]
+fn a_cycle_is_refused() {
+    let edges = vec![after(0, 0, 1), after(1, 0, 2), after(2, 0, 1)];
+    assert_eq!(Graph::new(3, edges).unwrap_err(), Cycle { node: 1 });
+}
+
+fn graph() -> impl Strategy<Value = Arc<Graph>> {
+    let edge = (0..6u32, 0..6u32, prop::sample::select(&[Anchor::Sent, Anchor::Ended]), 0..40u64);
+    (1..=6u32, prop::collection::vec(edge, 0..10)).prop_map(|(nodes, edges)| {
+        let forward = edges.into_iter().filter(|&(from, to, ..)| from < to && to < nodes);
+        let edges =
+            forward.map(|(from, to, anchor, delay)| Edge { from, to, anchor, delay: secs(delay) });
+        Arc::new(Graph::new(nodes, edges.collect()).unwrap())
+    })
+}
+
+fn any_rules() -> impl Strategy<Value = Rules> {
+    let time = |most| prop::option::of((0..most).prop_map(secs));
+    let limits = (time(200u64), 0..20u64, prop::option::of(1..30u64), 1..12u64);
+    (1..5u32, limits, time(20), time(20), 0..3u64).prop_map(
+        |(lanes, limits, system, play, lead)| {
+            let (duration, grace, requests, plays) = limits;
+            let limits = Limits { duration, grace: secs(grace), requests, plays: Some(plays) };
+            Rules { lanes, limits, idle_caps: IdleCaps { system, play }, lead: secs(lead) }
+        },
+    )
+}
+
+fn check_edges(plays: &Cycling, rules: Rules, log: &[Rehearsed]) {
+    let by_id: HashMap<_, _> = log.iter().map(|entry| (entry.request, entry)).collect();
+    assert_eq!(by_id.len(), log.len(), "no request is sent twice");
+    let is_capped = rules.idle_caps.system.or(rules.idle_caps.play).is_some();
+    for entry in log {
+        let graph = plays.graph(entry.request.play);
+        let waits = graph.edges().iter().filter(|edge| edge.to == entry.request.node).map(|edge| {
+            let earlier = by_id[&RequestId { node: edge.from, ..entry.request }];
+            let anchor = if edge.anchor == Anchor::Sent { earlier.sent } else { earlier.ended };
+            assert!(entry.sent >= anchor, "no cap skips an edge");
+            anchor + edge.delay
+        });
+        if let Some(due) = waits.max() {
+            assert!(entry.sent == due || (is_capped && entry.sent < due));
+        }
+    }
+}
+
+/// The longest time with none of `entries` in flight, between the first send and the last.
+fn longest_idle<'a>(entries: impl Iterator<Item = &'a Rehearsed>) -> Duration {
+    let mut spans: Vec<_> = entries.map(|entry| (entry.sent, entry.ended)).collect();
+    spans.sort();
+    let mut busy_until = spans.first().map_or(Duration::ZERO, |span| span.0);
+    let gaps = spans.into_iter().map(|(sent, ended)| {
+        let gap = sent.saturating_sub(busy_until);
+        busy_until = busy_until.max(ended);
+        gap
+    });
+    gaps.max().unwrap_or_default()
+}
+
+proptest! {
+    #[test]
+    fn any_schedule_ends_and_keeps_its_edges_lanes_caps_and_limits(
+        graphs in prop::collection::vec(graph(), 1..4),
+        rules in any_rules(),
+        reply_times in prop::collection::vec(0..30u64, 1..8),
+    ) {
+        let (plays, limits) = (Cycling(graphs), rules.limits);
+        let mut reply_times = reply_times.into_iter().cycle();
+        let log = rehearse(&plays, rules, |_| secs(reply_times.next().unwrap()));
+        check_edges(&plays, rules, &log);
+
+        let all: u64 = (0..limits.plays.unwrap()).map(|play| u64::from(plays.graph(play).requests())).sum();
+        let most = limits.requests.map_or(all, |limit| limit.min(all));
+        prop_assert!(log.len() as u64 == most || (limits.duration.is_some() && log.len() as u64 <= most));
+        for entry in &log {
+            prop_assert!(entry.lane < rules.lanes);
+            prop_assert!(limits.duration.is_none_or(|end| entry.sent < end && entry.ended <= end + limits.grace));
+            let mut earlier_in_lane = log.iter().filter(|other| other.lane == entry.lane && other.request.play < entry.request.play);
+            prop_assert!(earlier_in_lane.all(|other| other.ended <= entry.sent));
+            let own = log.iter().filter(|other| other.request.play == entry.request.play);
+            prop_assert!(rules.idle_caps.play.is_none_or(|cap| longest_idle(own) <= cap.max(rules.lead)));
+        }
+        prop_assert!(rules.idle_caps.system.is_none_or(|cap| longest_idle(log.iter()) <= cap.max(rules.lead)));
+    }
+}

@@ -1,0 +1,201 @@
+//! Replies that other tools are reported to measure wrongly, from their bytes to their figures.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokendyno_analysis::{RequestMetrics, Summary, Tally, TokenSource, WarningKind};
+use tokendyno_record::{Cause, Failure, Outcome, Record, RunDirectory, Times};
+use tokendyno_wire::ReplyDecoder;
+
+use crate::stored::fixture;
+use crate::support::{Sim, tokendyno};
+
+const MS: u64 = 1_000_000;
+
+/// What a server streams, and when, in milliseconds from the send.
+#[derive(Default)]
+struct Stream(Vec<(u64, String)>);
+
+struct Measured {
+    outcome: Outcome,
+    metrics: RequestMetrics,
+    gaps: Vec<u64>,
+    summary: Summary,
+}
+
+impl Stream {
+    fn raw(mut self, at: u64, text: &str) -> Self {
+        self.0.push((at, text.into()));
+        self
+    }
+
+    fn event(self, at: u64, event: Value) -> Self {
+        self.raw(at, &format!("data: {event}\n\n"))
+    }
+
+    fn deltas(self, times: impl IntoIterator<Item = u64>, key: &str, text: &str) -> Self {
+        let event = json!({ "choices": [{ "delta": { key: text } }] });
+        times.into_iter().fold(self, |stream, at| stream.event(at, event.clone()))
+    }
+
+    fn now(&self) -> u64 {
+        self.0.last().map_or(0, |(at, _)| *at)
+    }
+
+    fn done(self) -> Self {
+        let now = self.now();
+        self.raw(now, "data: [DONE]\n\n")
+    }
+
+    fn end_with(self, usage: Value) -> Measured {
+        let now = self.now();
+        self.event(now, json!({ "choices": [{ "delta": {}, "finish_reason": "length" }] }))
+            .event(now, json!({ "choices": [], "usage": usage }))
+            .done()
+            .measure()
+    }
+
+    fn end(self, tokens: u32) -> Measured {
+        self.end_with(json!({ "completion_tokens": tokens }))
+    }
+
+    fn measure(self) -> Measured {
+        let mut decoder = ReplyDecoder::default();
+        decoder.feed(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", 0);
+        for (at, text) in self.0.iter().chain([&(self.now(), String::new())]) {
+            decoder.feed(format!("{:x}\r\n{text}\r\n", text.len()).as_bytes(), at * MS);
+        }
+        let (reply, outcome) = decoder.finish(None);
+        let times = Times { sent_ns: Some(0), ended_ns: self.now() * MS, ..Times::default() };
+        let record = Record { times, outcome, reply, ..Record::default() };
+        let (mut gaps, mut tally) = (Vec::new(), Tally::default());
+        let metrics = RequestMetrics::of(&record, |gap| gaps.push(gap));
+        tally.add(&record);
+        let plan = RunDirectory::open(&fixture(1)).unwrap().plan().unwrap();
+        Measured {
+            outcome: record.outcome,
+            metrics,
+            gaps,
+            summary: tally.summarize(&plan, None, false),
+        }
+    }
+}
+
+fn stream() -> Stream {
+    Stream::default()
+}
+
+#[test]
+fn case_1_a_role_is_no_first_token() {
+    let reply = stream().deltas([5], "role", "assistant").deltas([200], "content", "Hi").end(1);
+    assert_eq!((reply.metrics.ttft_ns, reply.gaps), (Some(200 * MS), vec![]));
+}
+
+#[test]
+fn case_2_reasoning_is_a_first_token_under_either_key() {
+    for key in ["reasoning", "reasoning_content"] {
+        let reply = stream().deltas([100, 500], key, "Hm").deltas([900], "content", "Hi").end(3);
+        let RequestMetrics { ttft_ns, first_answer_ns, .. } = reply.metrics;
+        assert_eq!((ttft_ns, first_answer_ns), (Some(100 * MS), Some(900 * MS)));
+    }
+}
+
+#[test]
+fn case_3_hidden_reasoning_is_flagged_and_left_out_of_the_decode_speed() {
+    let usage = json!({ "completion_tokens": 500, "completion_tokens_details": { "reasoning_tokens": 400 } });
+    let reply = stream().deltas((0..100).map(|n| 4000 + 10 * n), "content", " a").end_with(usage);
+    assert_eq!(
+        (reply.metrics.hidden_reasoning_tokens, reply.metrics.tpot_ns),
+        (400, Some(10 * MS))
+    );
+    assert!(
+        reply.summary.warnings.iter().any(|warning| warning.kind == WarningKind::HiddenReasoning)
+    );
+}
+
+#[test]
+fn case_4_running_usage_sizes_a_large_first_chunk() {
+    let chunk = |total| json!({ "choices": [{ "delta": { "content": " a" } }], "usage": { "completion_tokens": total } });
+    let reply = (0..=80).fold(stream(), |stream, n| stream.event(100 + 10 * n, chunk(20 + n)));
+    assert_eq!(reply.end(100).metrics.tpot_ns, Some(10 * MS));
+}
+
+#[test]
+fn case_5_chunk_gaps_and_token_times_are_kept_apart() {
+    let chunk = |total| json!({ "choices": [{ "delta": { "content": " a b c d" } }], "usage": { "completion_tokens": total } });
+    let sized = (1..=25).fold(stream(), |stream, n| stream.event(40 * n, chunk(4 * n))).end(100);
+    assert_eq!((sized.gaps, sized.metrics.tpot_ns), (vec![40 * MS; 24], Some(10 * MS)));
+
+    // Without running usage the first chunk counts as one token, and the summary says so.
+    let plain = stream().deltas((1..=25).map(|n| 40 * n), "content", " a b c d").end(100);
+    assert_eq!(plain.metrics.output_tokens, Some((100, TokenSource::Server)));
+    assert_eq!(plain.metrics.tpot_ns, Some(24 * 40 * MS / 99));
+    assert!(
+        plain.summary.warnings.iter().any(|warning| warning.kind == WarningKind::BundledTokens)
+    );
+}
+
+#[test]
+fn case_6_a_slow_first_token_is_in_neither_tpot_nor_itl() {
+    let reply = stream().deltas((0..=10).map(|n| 1000 + 10 * n), "content", " a").end(11);
+    assert_eq!((reply.metrics.tpot_ns, reply.gaps), (Some(10 * MS), vec![10 * MS; 10]));
+}
+
+#[test]
+fn case_7_a_local_count_has_no_bos() {
+    let text = tokendyno_workload::generated_text(1);
+    let words: std::collections::BTreeSet<_> =
+        text.split_whitespace().chain(["<s>", "?"]).collect();
+    let vocabulary: serde_json::Map<_, _> =
+        words.into_iter().zip(0..).map(|(word, id)| (word.into(), json!(id))).collect();
+    let with_bos = json!([
+        { "SpecialToken": { "id": "<s>", "type_id": 0 } },
+        { "Sequence": { "id": "A", "type_id": 0 } },
+    ]);
+    let definition = json!({
+        "pre_tokenizer": { "type": "WhitespaceSplit" },
+        "post_processor": {
+            "type": "TemplateProcessing", "single": with_bos, "pair": with_bos,
+            "special_tokens": { "<s>": { "id": "<s>", "ids": [vocabulary["<s>"]], "tokens": ["<s>"] } },
+        },
+        "model": { "type": "WordLevel", "unk_token": "?", "vocab": vocabulary },
+    });
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("tokenizer.json"), definition.to_string()).unwrap();
+    let sim =
+        Sim::from(tokendyno("sim --port 0 --mode flood --no-usage --tokenizer").arg(folder.path()));
+    let tokens = &sim.run("--requests 1 --output-tokens 100").summary()["tokens"];
+    assert_eq!((&tokens["output_total"], &tokens["counted_by_client"]), (&json!(100), &json!(1)));
+}
+
+#[test]
+fn case_8_an_error_within_a_stream_is_a_failure() {
+    let error = json!({ "error": { "message": "engine died" } });
+    let reply = stream().deltas([10, 20, 30], "content", " a").event(40, error).done().measure();
+    assert_eq!(reply.outcome, Outcome::Failed(Failure::new(Cause::ServerError, "engine died")));
+    let Summary { latency_ms, tokens, failures, .. } = reply.summary;
+    assert!(latency_ms.ttft.is_none() && latency_ms.itl.is_none() && latency_ms.e2e.is_none());
+    assert_eq!((tokens.output_total, &*failures[0].first_message), (0, "engine died"));
+}
+
+#[test]
+fn case_9_a_stream_with_no_output_is_a_failure() {
+    let role = || stream().deltas([5], "role", "assistant");
+    for reply in [stream(), stream().done(), role(), role().done()].map(Stream::measure) {
+        assert!(matches!(reply.outcome, Outcome::Failed(Failure { cause: Cause::EmptyReply, .. })));
+        assert_eq!(reply.metrics.ttft_ns, None);
+    }
+}
+
+#[test]
+fn case_10_comments_affect_no_timing() {
+    let waiting = stream().raw(5, ": keep-alive\n\n").raw(50, ":\n");
+    let reply =
+        waiting.deltas([200], "content", "a").raw(205, ": ping\n\n").deltas([210], "content", "b");
+    let Measured { outcome, metrics, gaps, .. } = reply.end(2);
+    assert_eq!(
+        (outcome, metrics.ttft_ns, gaps),
+        (Outcome::Succeeded, Some(200 * MS), vec![10 * MS])
+    );
+}

@@ -1,0 +1,151 @@
+//! `run` against a server that shows what it was sent.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Run, assert_mentions, text, tokendyno};
+
+const KEY: &str = "sk-do-not-print-0123456789";
+const ONE: &str = "--model m --tokenizer builtin --requests 1 --output-tokens 1";
+
+/// A request's head and body, in return for which a server gives a status and a body.
+type Answer = dyn Fn(&str, &str) -> (u16, String) + Send + Sync;
+
+fn answer_all(socket: impl Read + Write, answer: &Answer) -> std::io::Result<()> {
+    let mut reader = BufReader::new(socket);
+    loop {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            if reader.read_line(&mut head)? == 0 {
+                return Ok(());
+            }
+        }
+        let lowercase = head.to_lowercase();
+        let length = lowercase.lines().find_map(|line| line.strip_prefix("content-length: "));
+        let mut body = String::new();
+        reader
+            .by_ref()
+            .take(length.map_or(0, |length| length.parse().unwrap()))
+            .read_to_string(&mut body)?;
+        let (status, reply) =
+            if head.starts_with("GET") { (404, String::new()) } else { answer(&head, &body) };
+        write!(
+            reader.get_mut(),
+            "HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{reply}",
+            reply.len()
+        )?;
+    }
+}
+
+fn serve(tls: Option<Arc<rustls::ServerConfig>>, answer: Arc<Answer>) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let (tls, answer) = (tls.clone(), Arc::clone(&answer));
+            thread::spawn(move || {
+                match tls.map(|tls| rustls::ServerConnection::new(tls).unwrap()) {
+                    Some(session) => {
+                        answer_all(rustls::StreamOwned::new(session, socket), &*answer)
+                    }
+                    None => answer_all(socket, &*answer),
+                }
+            });
+        }
+    });
+    port
+}
+
+fn success(content: &str) -> (u16, String) {
+    (
+        200,
+        json!({ "choices": [{ "message": { "content": content }, "finish_reason": "length" }] })
+            .to_string(),
+    )
+}
+
+#[test]
+fn a_request_has_the_key_the_conversation_headers_and_the_forced_length() {
+    let (sender, seen) = mpsc::channel();
+    let port = serve(
+        None,
+        Arc::new(move |head, body| {
+            sender.send((head.to_owned(), serde_json::from_str::<Value>(body).unwrap())).unwrap();
+            success("a")
+        }),
+    );
+    let mut command = tokendyno(&format!("run --url http://127.0.0.1:{port} {ONE}"));
+    Run::of(command.env("OPENAI_API_KEY", KEY)).summary();
+    let (head, mut body) = seen.try_iter().last().unwrap();
+    let bearer = format!("Authorization: Bearer {KEY}\r\n");
+    assert_mentions(
+        &head,
+        &[
+            "POST /v1/chat/completions ",
+            &bearer,
+            "X-Request-ID",
+            "X-Correlation-ID",
+            "X-Session-Affinity",
+        ],
+    );
+    body["messages"][0]["content"].take();
+    let expected = json!({
+        "model": "m", "messages": [{ "role": "user", "content": null }], "max_completion_tokens": 1,
+        "ignore_eos": true, "stream": true, "stream_options": { "include_usage": true },
+    });
+    assert_eq!(body, expected);
+}
+
+#[test]
+fn a_key_that_the_server_repeats_reaches_no_file_and_no_screen() {
+    let echoes: [Arc<Answer>; 2] =
+        [Arc::new(|head, _| (500, head.into())), Arc::new(|head, _| success(head))];
+    for echo in echoes {
+        let port = serve(None, echo);
+        let flags =
+            format!("run --url http://127.0.0.1:{port} {ONE} --save-replies --api-key {KEY}");
+        let run = Run::of(&mut tokendyno(&flags));
+        let files = fs::read_dir(run.path()).unwrap().map(|file| text(&file.unwrap().path()));
+        let all: String =
+            files.chain([run.printed.stdout.clone(), run.printed.stderr.clone()]).collect();
+        assert!(all.contains("Authorization: Bearer") && !all.contains(KEY), "{all}");
+    }
+}
+
+#[test]
+fn a_servers_control_characters_do_not_reach_the_terminal() {
+    let port = serve(None, Arc::new(|_, _| (500, "\x1b[2Jwiped".into())));
+    let run = Run::of(&mut tokendyno(&format!("run --url http://127.0.0.1:{port} {ONE}")));
+    let all = format!("{}{}", run.printed.stdout, run.printed.stderr);
+    assert!(all.contains("wiped") && !all.contains('\x1b'));
+}
+
+#[test]
+fn https_trusts_the_systems_roots_and_no_others() {
+    let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls =
+        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let tls =
+        tls.unwrap().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
+    let port = serve(Some(Arc::new(tls.unwrap())), Arc::new(|_, _| success("a")));
+    let folder = TempDir::new().unwrap();
+    let roots = folder.path().join("roots.pem");
+    fs::write(&roots, own.cert.pem()).unwrap();
+
+    let command = || tokendyno(&format!("run --url https://localhost:{port} {ONE}"));
+    assert_mentions(Run::of(&mut command()).refusal(), &["SSL_CERT_FILE"]);
+    assert_eq!(
+        Run::of(command().env("SSL_CERT_FILE", &roots)).summary()["requests"]["succeeded"],
+        1
+    );
+}

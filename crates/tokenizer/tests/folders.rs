@@ -1,0 +1,110 @@
+use std::fs;
+
+use base64::Engine;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokendyno_tokenizer::Tokenizer;
+
+fn folder(files: &[(&str, String)]) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    folder
+}
+
+fn load(files: &[(&str, String)]) -> Result<Tokenizer, String> {
+    Tokenizer::from_folder(folder(files).path()).map_err(|error| error.to_string())
+}
+
+/// Every byte, then `ab` as 256 and `abc` as 257.
+fn ranks() -> String {
+    let tokens = (0..=255).map(|byte| vec![byte]).chain([b"ab".to_vec(), b"abc".to_vec()]);
+    let encode = |token| base64::engine::general_purpose::STANDARD.encode(token);
+    tokens.enumerate().map(|(rank, token)| format!("{} {rank}\n", encode(token))).collect()
+}
+
+fn kimi_config() -> String {
+    json!({
+        "tokenizer_class": "TikTokenTokenizer",
+        "auto_map": { "AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", null] },
+        "added_tokens_decoder": { "258": { "content": "[BOS]" }, "261": { "content": "<|im_end|>" } },
+    })
+    .to_string()
+}
+
+fn word_level() -> Value {
+    json!({
+        "version": "1.0",
+        "added_tokens": [],
+        "truncation": { "max_length": 2, "strategy": "LongestFirst", "stride": 0 },
+        "pre_tokenizer": { "type": "Whitespace" },
+        "model": { "type": "WordLevel", "unk_token": "?", "vocab": { "?": 0, "one": 1, "two": 2 } },
+    })
+}
+
+#[test]
+fn kimi_keeps_the_gaps_between_its_markers_and_beats_a_conversion() {
+    let files = [
+        ("tiktoken.model", ranks()),
+        ("tokenizer_config.json", kimi_config()),
+        ("tokenizer.json", word_level().to_string()),
+    ];
+    let kimi = load(&files).unwrap();
+    assert_eq!(kimi.encode("abc<|im_end|><|reserved_token_259|>ab").unwrap(), [257, 261, 259, 256]);
+    assert!(kimi.is_marker(259) && !kimi.is_marker(257));
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same_ids() {
+    let windows = |text: String| format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+    let kimi = load(&[
+        ("tiktoken.model", windows(ranks())),
+        ("tokenizer_config.json", windows(kimi_config())),
+    ]);
+    assert_eq!(kimi.unwrap().encode("abc[BOS]").unwrap(), [257, 258]);
+}
+
+#[test]
+fn other_models_load_with_the_configs_tokens_and_without_truncation() {
+    let config =
+        |id: &str| json!({ "added_tokens_decoder": { id: { "content": "<x>" } } }).to_string();
+    let with = |id| {
+        load(&[("tokenizer.json", word_level().to_string()), ("tokenizer_config.json", config(id))])
+    };
+    assert_eq!(with("3").unwrap().encode("one two <x> one").unwrap(), [1, 2, 3, 1]);
+    assert!(with("9").err().unwrap().contains("cannot be given its id"));
+}
+
+#[test]
+fn each_fault_has_its_own_message() {
+    let config = ("tokenizer_config.json", kimi_config());
+    let cut_at_a_line: String = ranks().lines().take(257).map(|line| format!("{line}\n")).collect();
+    for (files, message) in [
+        (vec![], "neither tokenizer.json nor tiktoken.model"),
+        (vec![("tiktoken.model", ranks())], "does not say how to split text"),
+        (vec![config.clone()], "needs its tiktoken.model"),
+        (vec![("tiktoken.model", cut_at_a_line), config], "tiktoken.model is damaged"),
+        (vec![("tokenizer.json", "{\"model\":".into())], "tokenizer.json is damaged"),
+        (
+            vec![("tokenizer.json", "version https://git-lfs.github.com/spec/v1".into())],
+            "Git LFS pointer",
+        ),
+    ] {
+        let error = load(&files).err().unwrap();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(32))]
+
+    #[test]
+    fn listed_words_are_one_token_and_any_text_comes_back(
+        words in prop::collection::vec("[a-d]{1,7}", 1..30),
+        text in ".{0,40}",
+    ) {
+        let tokenizer = Tokenizer::from_words(words.iter().map(String::as_str));
+        prop_assert_eq!(tokenizer.count(&words.join(" ")).unwrap(), words.len());
+        prop_assert_eq!(tokenizer.decode(&tokenizer.encode(&text).unwrap()).unwrap(), text);
+    }
+}

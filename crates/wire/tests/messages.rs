@@ -1,0 +1,124 @@
+use serde_json::{Value, json};
+use tokendyno_plan::{Api, Role, Target, UsageReports};
+use tokendyno_record::{Cause, ChunkKind, Outcome, Reply};
+use tokendyno_wire::{Identity, Progress, ReplyDecoder, RequestWriter};
+
+fn decode(status: u16, body: &str) -> (Reply, Outcome) {
+    let response = format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let mut results = (0..response.len()).map(|split| {
+        let mut decoder = ReplyDecoder::default();
+        let (first, second) = response.as_bytes().split_at(split);
+        assert_eq!(decoder.feed(first, 1), Progress::NeedsMore);
+        assert_eq!(decoder.feed(second, 1), Progress::Over { connection_reusable: true });
+        decoder.finish(None)
+    });
+    let first = results.next().unwrap();
+    assert!(results.all(|result| result == first));
+    first
+}
+
+fn failure(status: u16, body: &str) -> (Cause, String) {
+    match decode(status, body).1 {
+        Outcome::Failed(failure) => (failure.cause, failure.message),
+        other => panic!("{body} was taken as {other:?}"),
+    }
+}
+
+const TEXT: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"é \"}}]}\n\n";
+
+#[test]
+fn tool_calls_are_output_and_named_events_are_not() {
+    let call = |function: Value| {
+        format!(
+            "data:{}\r\n\r\n",
+            json!({ "choices": [{ "delta": { "tool_calls": [{ "function": function }] } }] })
+        )
+    };
+    let body = [
+        &call(json!({ "name": "ls", "arguments": "" })),
+        &call(json!({ "arguments": "{\"a\":1}" })),
+        &format!("event: tool_call_dispatch\n{TEXT}"),
+        "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"tool_calls\"}]}\n\ndata: [DONE]",
+    ];
+    let (reply, outcome) = decode(200, &body.concat());
+    let kinds: Vec<_> = reply.timeline.chunks().map(|chunk| chunk.kind).collect();
+    assert_eq!(kinds, [ChunkKind::ToolCall, ChunkKind::ToolCall, ChunkKind::Empty]);
+    assert_eq!((outcome, &*reply.text.unwrap().tool_calls), (Outcome::Succeeded, "ls{\"a\":1}"));
+}
+
+#[test]
+fn usage_on_only_the_last_chunk_sizes_no_chunk() {
+    let last = r#"data: {"choices":[{"text":"b","finish_reason":"stop"}],"usage":{"completion_tokens":9}}"#;
+    let (reply, _) = decode(200, &format!("{TEXT}{last}\n\n"));
+    assert_eq!(reply.usage.output, Some(9));
+    assert!(reply.timeline.chunks().all(|chunk| chunk.tokens.is_none()));
+}
+
+#[test]
+fn broken_streams_fail_by_cause() {
+    for (ending, cause) in [
+        ("", Cause::Truncated),
+        ("data: {\"choices\":[{\"del", Cause::Truncated),
+        ("data: {\"choices\":oops}\n\ndata: [DONE]\n\n", Cause::Malformed),
+        ("event: error\ndata: {\"message\":\"no\"}\n\n", Cause::ServerError),
+        (
+            "data: {\"choices\":[{\"finish_reason\":\"abort\"}]}\n\ndata: [DONE]\n\n",
+            Cause::ServerError,
+        ),
+    ] {
+        assert_eq!(failure(200, &format!("{TEXT}{ending}")).0, cause, "{ending}");
+    }
+}
+
+#[test]
+fn every_shape_of_error_keeps_its_message() {
+    for (status, body, cause, message) in [
+        (
+            400,
+            r#"{"error":{"message":"Maximum Context is 8"}}"#,
+            Cause::ContextOverflow,
+            "Maximum Context is 8",
+        ),
+        (400, r#"{"object":"error","message":"bad field"}"#, Cause::HttpStatus, "bad field"),
+        (200, r#"{"object":"error","message":"bad field"}"#, Cause::ServerError, "bad field"),
+        (422, r#"{"error":"too hot"}"#, Cause::HttpStatus, "too hot"),
+        (529, "busy\n", Cause::Overloaded, "busy"),
+    ] {
+        assert_eq!(failure(status, body), (cause, message.into()));
+    }
+}
+
+fn written(target: &Target, parent_session: Option<&str>) -> (String, Value) {
+    let writer = RequestWriter::new(target, Some(&"secret".parse().unwrap()));
+    let identity = Identity { request: "r", session: "s", parent_session };
+    let messages = [(Role::System, &br"a\n"[..]), (Role::User, b"b")];
+    let request = writer.write(&identity, 0, messages.into_iter(), 7);
+    let head = String::from_utf8(request.head).unwrap();
+    assert!(head.ends_with(&format!("Content-Length: {}\r\n\r\n", request.body.len())));
+    (head, serde_json::from_slice(&request.body).unwrap())
+}
+
+#[test]
+fn requests_have_the_fields_of_their_api() {
+    let mut target = Target::new("host:81/base/v1".parse().unwrap(), vec!["a \"model\"".into()]);
+    let (head, body) = written(&target, Some("p"));
+    assert!(head.starts_with("POST /base/v1/chat/completions HTTP/1.1\r\nHost: host:81\r\n"));
+    assert!(head.contains("Authorization: Bearer secret\r\nX-Request-ID: r\r\nX-Correlation-ID: s\r\nX-Session-Affinity: s\r\nContent-"));
+    let messages =
+        json!([{ "role": "system", "content": "a\n" }, { "role": "user", "content": "b" }]);
+    let expected = json!({
+        "messages": messages, "model": "a \"model\"", "stream": true, "ignore_eos": true,
+        "stream_options": { "include_usage": true }, "max_completion_tokens": 7,
+    });
+    assert_eq!(body, expected);
+
+    (target.api, target.stream, target.ignore_eos, target.usage) =
+        (Api::Completions, false, false, UsageReports::Running);
+    target.session_headers.affinity = vec!["x-dynamo-session-id".parse().unwrap()];
+    let (head, body) = written(&target, Some("p"));
+    assert!(head.contains("x-dynamo-session-id: s\r\nX-Dynamo-Parent-Session-ID: p\r\n"));
+    assert_eq!(
+        body,
+        json!({ "prompt": "a\nb", "model": "a \"model\"", "stream": false, "max_tokens": 7 })
+    );
+}
