@@ -90,7 +90,8 @@ fn a_malformed_trace_names_its_file_request_and_field() {
 fn faults_of_whole_files_are_named() {
     let good = sample("a").to_string();
     let cut_short = format!("{good}\n\n{}\n{{\n", &good[..good.len() - 9]);
-    let cases: [(&[(&str, &[u8])], &[&str]); 5] = [
+    type Files<'a> = &'a [(&'a str, &'a [u8])];
+    let cases: [(Files, &[&str]); 5] = [
         (
             &[("t.jsonl", cut_short.as_bytes())],
             &["t.jsonl, line 3: requests[2]", "cut short", "1 more"],
