@@ -36,7 +36,8 @@ pub enum Error {
     OutOfRange(String),
     #[error(
         "the text for prompts has {found} distinct phrases and needs {needed}; \
-         give --corpus at least 100 kB of text with spaces between its words"
+         give --corpus about {} times as much text, with spaces between its words",
+        .needed / .found.max(&1) + 1
     )]
     TooLittleText { found: usize, needed: usize },
     #[error(

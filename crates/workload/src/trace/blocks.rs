@@ -175,6 +175,14 @@ impl Visitor<'_> for Id {
     fn visit_i64<E: Error>(self, id: i64) -> Result<Self, E> {
         Ok(Self(id.cast_unsigned()))
     }
+
+    /// A data frame writes `7.0`. From 2^53 on, it may have merged different ids.
+    fn visit_f64<E: Error>(self, id: f64) -> Result<Self, E> {
+        if id.fract() != 0.0 || id.abs() >= (1u64 << 53) as f64 {
+            return Err(E::invalid_value(serde::de::Unexpected::Float(id), &self));
+        }
+        self.visit_i64(id as i64)
+    }
 }
 
 #[cfg(test)]

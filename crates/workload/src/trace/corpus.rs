@@ -54,7 +54,9 @@ impl Corpus {
             unknown_fields.extend(parsed.unknown_fields);
             recordings.push((place, parsed.recording));
         }
+        let overfull = note_overfull(&recordings);
         let mut corpus = Self::compile(recordings, fingerprint.digest128(), replay)?;
+        corpus.notes.extend(overfull);
         if !unknown_fields.is_empty() {
             let names: Vec<_> = unknown_fields.iter().take(10).collect();
             corpus.notes.push(format!("Ignored fields that Weka traces do not have: {names:?}."));
@@ -117,6 +119,17 @@ impl Corpus {
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
+}
+
+fn note_overfull(recordings: &[(String, Recording)]) -> Option<String> {
+    let mut overfull = recordings.iter().flat_map(|(place, recording)| {
+        recording.overfull_requests().map(move |position| (place, position))
+    });
+    let (place, position) = overfull.next()?;
+    Some(format!(
+        "{} requests have more hash_ids than their `in` fills, such as {position} of {place}; check block_size.",
+        1 + overfull.count()
+    ))
 }
 
 fn check_count(traces: usize) -> Result<(), Error> {

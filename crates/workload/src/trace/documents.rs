@@ -4,6 +4,7 @@ use std::io::{self, BufRead, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use crate::Error;
 use crate::files::{open_text, read_error, visible_entries};
@@ -45,17 +46,21 @@ pub(super) struct Documents<'a> {
     reader: Option<Box<dyn BufRead + Send>>,
     line: u64,
     one_per_line: bool,
+    /// What remains of a file that is one JSON array of traces.
+    listed: std::vec::IntoIter<Document>,
 }
 
 impl<'a> Documents<'a> {
     pub fn open(path: &'a Path) -> Result<Self, Error> {
         let reader = Some(open_text(path).map_err(read_error(path))?);
-        Ok(Self { path, reader, line: 0, one_per_line: has_extension(path, &["jsonl", "ndjson"]) })
+        let one_per_line = has_extension(path, &["jsonl", "ndjson"]);
+        Ok(Self { path, reader, line: 0, one_per_line, listed: Vec::new().into_iter() })
     }
 
     fn read(&mut self, reader: &mut dyn BufRead) -> io::Result<Option<Document>> {
         let mut reader = reader.take(MAX_TRACE_BYTES);
         let mut json = Vec::new();
+        let is_first = self.line == 0;
         while json.trim_ascii().is_empty() {
             // Blank lines before a whole-file document stay, to keep its line numbers true.
             json.truncate(if self.one_per_line { 0 } else { json.len() });
@@ -64,7 +69,10 @@ impl<'a> Documents<'a> {
                 return Ok(None);
             }
         }
-        if !self.one_per_line && !reader.fill_buf()?.is_empty() {
+        let is_list = is_first && json.trim_ascii_start().starts_with(b"[");
+        if is_list {
+            reader.read_to_end(&mut json)?;
+        } else if !self.one_per_line && !reader.fill_buf()?.is_empty() {
             self.one_per_line = serde_json::from_slice::<IgnoredAny>(&json).is_ok();
             if !self.one_per_line {
                 reader.read_to_end(&mut json)?;
@@ -74,6 +82,10 @@ impl<'a> Documents<'a> {
             return Err(io::Error::new(ErrorKind::InvalidData, "a trace is over 1 GiB; split it"));
         }
         let mut place = self.path.display().to_string();
+        if is_list {
+            self.listed = list_items(&place, &json)?.into_iter();
+            return Ok(self.listed.next());
+        }
         if self.one_per_line {
             place += &format!(", line {}", self.line);
             json.truncate(json.trim_ascii_end().len());
@@ -82,10 +94,24 @@ impl<'a> Documents<'a> {
     }
 }
 
+fn list_items(place: &str, json: &[u8]) -> io::Result<Vec<Document>> {
+    let items: Vec<&RawValue> = serde_json::from_slice(json).map_err(|error| {
+        io::Error::new(ErrorKind::InvalidData, format!("{error}; correct the JSON"))
+    })?;
+    let documents = items.iter().enumerate().map(|(index, item)| Document {
+        place: format!("{place}, item {index}"),
+        json: item.get().into(),
+    });
+    Ok(documents.collect())
+}
+
 impl Iterator for Documents<'_> {
     type Item = Result<Document, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if let Some(document) = self.listed.next() {
+            return Some(Ok(document));
+        }
         let mut reader = self.reader.take()?;
         let document = self.read(&mut reader).map_err(read_error(self.path)).transpose()?;
         self.reader = document.is_ok().then_some(reader);

@@ -14,6 +14,17 @@ pub(super) struct Recording {
     pub subagents: Vec<Subagent>,
 }
 
+impl Recording {
+    /// Requests with more hash ids than their tokens fill, as a wrong `block_size` gives.
+    pub fn overfull_requests(&self) -> impl Iterator<Item = Position> {
+        let agents = [&self.main].into_iter().chain(self.subagents.iter().map(|own| &own.agent));
+        let overfull = agents.flat_map(|agent| &agent.requests).filter(|request| {
+            request.blocks.len() > request.input_tokens.div_ceil(self.block_size)
+        });
+        overfull.map(|request| request.position)
+    }
+}
+
 pub(super) struct Agent {
     /// Tool definitions and the system prompt.
     pub system_tokens: u32,

@@ -36,7 +36,11 @@ fn every_way_of_saving_gives_the_same_traces() {
     let utf16: Vec<u8> = lines.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let pretty = format!("\u{feff}\n{:#}\n\n", sample("a")).replace('\n', "\r\n");
     let respelled = b.replace("\"in\":9", "\"input_length\":9.0").replace("\"n\"", "\"S\"");
-    let forms: [&[(&str, &[u8])]; 5] = [
+    let respelled = respelled.replace("[7]", "[7.0]");
+    let list = format!("{:#}", json!([sample("a"), sample("b")]));
+    let forms: [&[(&str, &[u8])]; 7] = [
+        &[("all.json", list.as_bytes())],
+        &[("all.jsonl", list.as_bytes())],
         &[("all.jsonl", lines.as_bytes())],
         &[("all.json", lines.as_bytes())],
         &[("all.jsonl", &utf16)],
@@ -59,6 +63,7 @@ fn a_malformed_trace_names_its_file_request_and_field() {
         ("/requests/2/in", json!(-1), "requests[2].in: invalid"),
         ("/requests/2/in", json!(2.5), "requests[2].in: invalid"),
         ("/requests/2/in", json!(1 << 25), "requests[2].in: is 33554432"),
+        ("/requests/2/hash_ids/0", json!(1e17), "requests[2].hash_ids[0]: invalid value"),
         ("/requests/2/out", json!(null), "requests[2].out: is missing"),
         ("/requests/0/t", json!(-3), "requests[0].t: is -3"),
         ("/requests/0/t", json!("soon"), "requests[0].t: invalid type"),
@@ -115,4 +120,10 @@ fn a_misspelt_field_is_pointed_out() {
     let corpus = read(&trace("a", vec![with(request(0.0, 9, []), "hashids", [1, 2])])).unwrap();
     assert!(corpus.notes()[0].contains("hashids"));
     assert_eq!(read(&sample("a")).unwrap().notes(), [""; 0]);
+}
+
+#[test]
+fn more_ids_than_tokens_are_pointed_out() {
+    let corpus = read(&trace("a", vec![request(0.0, 9, 1..30)])).unwrap();
+    assert!(corpus.notes()[0].contains("requests[0] of"), "{:?}", corpus.notes());
 }
