@@ -48,7 +48,7 @@ pub struct FailureGroup {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Throughput {
-    /// From the first send to the last end.
+    /// From the first send to the last end, or to the deadline if that is later.
     pub window_s: f64,
     pub requests_per_s: f64,
     pub input_tokens_per_s: f64,
@@ -88,7 +88,7 @@ pub struct TokenCounts {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct CacheRates {
     pub cached_tokens: Option<u64>,
-    /// Cached over input tokens, where the server reported both.
+    /// Cached over input tokens, if any reply reported both.
     pub observed_hit_rate: Option<f64>,
     /// What a cache that never evicts would hit, by the traces' block ids.
     pub theoretical_hit_rate: Option<f64>,

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use tokendyno_record::{Cause, Failure, Outcome, Record, RunFacts, StoredPlan};
+use tokendyno_record::{Cause, Ending, Failure, Outcome, Record, RunFacts, StoredPlan};
 
 use crate::samples::Samples;
 use crate::warnings::{self, Evidence};
@@ -44,8 +44,8 @@ struct TokenTally {
     counted_by_client: u64,
     streamed: u64,
     chunks: u64,
-    cached: u64,
-    input_with_cached: u64,
+    cached: Option<u64>,
+    input_by_server: u64,
     hit_blocks: u64,
     total_blocks: u64,
 }
@@ -78,6 +78,7 @@ impl Tally {
             Outcome::Failed(failure) => self.add_failure(failure, record.reply.http_status),
             Outcome::Cancelled => {
                 self.counts.cancelled += 1;
+                self.evidence.add_cancelled(record);
                 let tokens = record.reply.usage.output.or(record.reply.counted_tokens);
                 self.tokens.cancelled_output += u64::from(tokens.unwrap_or(0));
             }
@@ -93,6 +94,15 @@ impl Tally {
         let ending = facts.and_then(|facts| facts.end.as_ref()).map(|end| end.ending);
         if !plan.plan.target.ignore_eos {
             self.counts.short = 0;
+        }
+        // A run ends early once nothing more is due before its deadline, but that time counts.
+        let stop = &plan.plan.stop;
+        if let (Some((_, last)), Some(duration)) = (&mut self.window_ns, stop.duration)
+            && ending == Some(Ending::Completed)
+            && stop.requests.is_none_or(|limit| self.counts.issued < limit.get())
+            && stop.plays.is_none_or(|limit| self.counts.plays < limit.get())
+        {
+            *last = (*last).max(duration.get().as_nanos() as u64);
         }
         let mut failures: Vec<_> = std::mem::take(&mut self.failures).into_values().collect();
         failures.sort_by_key(|group| std::cmp::Reverse(group.count));
@@ -195,9 +205,12 @@ impl TokenTally {
                 self.chunks += u64::from(metrics.output_chunks);
             }
         }
-        if let (Some(cached), Some(input)) = (reply.usage.cached, reply.usage.input) {
-            self.cached += u64::from(cached);
-            self.input_with_cached += u64::from(input);
+        // SGLang leaves the figure out when nothing was cached, so such a reply is a full miss.
+        if let Some(input) = reply.usage.input {
+            self.input_by_server += u64::from(input);
+            if let Some(cached) = reply.usage.cached {
+                *self.cached.get_or_insert(0) += u64::from(cached);
+            }
         }
         if let Some(trace) = &request.trace {
             self.hit_blocks += u64::from(trace.hit_blocks);
@@ -221,8 +234,8 @@ impl TokenTally {
 
     fn cache_rates(&self) -> CacheRates {
         CacheRates {
-            cached_tokens: (self.input_with_cached > 0).then_some(self.cached),
-            observed_hit_rate: share(self.cached, self.input_with_cached),
+            cached_tokens: self.cached,
+            observed_hit_rate: self.cached.and_then(|cached| share(cached, self.input_by_server)),
             theoretical_hit_rate: share(self.hit_blocks, self.total_blocks),
         }
     }

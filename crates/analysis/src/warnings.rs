@@ -26,7 +26,11 @@ pub enum WarningKind {
     TornRecord,
     ClientBound,
     InputMismatch,
+    Stalled,
     ShortOutputs,
+    LongOutputs,
+    NotStreamed,
+    UnexpectedHits,
     HiddenReasoning,
     BundledTokens,
     CountedByClient,
@@ -43,9 +47,19 @@ pub(crate) struct Evidence {
     first_miscount: Option<(u32, u32)>,
     unsized_first_chunks: u64,
     repeated_trace_requests: u64,
+    long_outputs: u64,
+    without_chunks: u64,
+    /// The longest that a request had been silent when it was cancelled.
+    cancelled_silence_ns: u64,
 }
 
 impl Evidence {
+    pub fn add_cancelled(&mut self, Record { times, reply, .. }: &Record) {
+        let open_ns = times.sent_ns.map_or(0, |sent| times.ended_ns.saturating_sub(sent));
+        let heard_ns = reply.timeline.chunks().last().map_or(0, |chunk| chunk.at_ns);
+        self.cancelled_silence_ns = self.cancelled_silence_ns.max(open_ns.saturating_sub(heard_ns));
+    }
+
     pub fn add(&mut self, Record { request, reply, .. }: &Record, metrics: &RequestMetrics) {
         let ours = request.input_tokens;
         let template =
@@ -56,6 +70,8 @@ impl Evidence {
             self.miscounted_inputs += 1;
             self.first_miscount.get_or_insert((ours, theirs));
         }
+        self.long_outputs += u64::from(reply.usage.output > Some(request.max_tokens));
+        self.without_chunks += u64::from(metrics.output_chunks == 0);
         self.unsized_first_chunks += u64::from(!metrics.first_chunk_is_sized);
         self.repeated_trace_requests +=
             u64::from(request.trace.as_ref().is_some_and(|trace| trace.pass > 0));
@@ -76,6 +92,7 @@ pub(crate) fn find(summary: &Summary, evidence: &Evidence, plan: &StoredPlan) ->
     check_completeness(summary, evidence, &mut found);
     check_client(summary, &mut found);
     check_tokens(summary, evidence, plan, &mut found);
+    check_server(summary, evidence, plan, &mut found);
     let repeats = evidence.repeated_trace_requests;
     if repeats > 0
         && plan.plan.workload.replay().is_some_and(|replay| replay.cache_bust == CacheBust::None)
@@ -85,6 +102,8 @@ pub(crate) fn find(summary: &Summary, evidence: &Evidence, plan: &StoredPlan) ->
             format!("{repeats} requests replayed a trace word for word, and could hit what it had cached."),
             "Add --cache-bust first_turn_prefix.",
         );
+    } else {
+        check_hits(summary, &mut found);
     }
     let successes = summary.requests.succeeded;
     if (1..SAMPLES_FOR_P99).contains(&successes) {
@@ -114,6 +133,57 @@ fn check_completeness(summary: &Summary, evidence: &Evidence, found: &mut Warnin
             WarningKind::TornRecord,
             message,
             "Nothing else is lost; one request is missing.",
+        );
+    }
+}
+
+fn check_server(summary: &Summary, evidence: &Evidence, plan: &StoredPlan, found: &mut Warnings) {
+    let latency = &summary.latency_ms;
+    let waits = [latency.ttft.as_ref().or(latency.e2e.as_ref()), latency.itl.as_ref()];
+    let usual_ms = waits.into_iter().flatten().map(|wait| wait.max).fold(0.0, f64::max);
+    let silence_ms = evidence.cancelled_silence_ns as f64 / 1e6;
+    if silence_ms > f64::max(1000.0, 3.0 * usual_ms) {
+        found.add(
+            WarningKind::Stalled,
+            format!("A cancelled request had been silent for {:.1} s, far longer than any that succeeded.", silence_ms / 1e3),
+            "The latencies leave it out. Look in the server's log for a hang or a starved queue.",
+        );
+    }
+    if evidence.long_outputs > 0 {
+        found.add(
+            WarningKind::LongOutputs,
+            format!("{} replies had more tokens than their cap.", evidence.long_outputs),
+            "Check that the server honours the cap, and counts usage for each request alone.",
+        );
+    }
+    if plan.plan.target.stream && evidence.without_chunks > 0 {
+        found.add(
+            WarningKind::NotStreamed,
+            format!(
+                "{} replies streamed no output, so they have no TTFT, TPOT or ITL.",
+                evidence.without_chunks
+            ),
+            "Check that the server honours stream, and that no proxy gathers replies.",
+        );
+    }
+}
+
+fn check_hits(summary: &Summary, found: &mut Warnings) {
+    const TOLERANCE: f64 = 0.15;
+
+    let (cache, tokens) = (summary.cache, &summary.tokens);
+    let template = tokens.input_total.saturating_sub(tokens.sent_total);
+    let expected = cache.theoretical_hit_rate.unwrap_or(0.0)
+        + crate::share(template, tokens.input_total).unwrap_or(0.0);
+    if let Some(observed) = cache.observed_hit_rate.filter(|&rate| rate > expected + TOLERANCE) {
+        found.add(
+            WarningKind::UnexpectedHits,
+            format!(
+                "{:.0}% of input was cached, and this workload explains {:.0}%.",
+                observed * 100.0,
+                expected * 100.0
+            ),
+            "An earlier run with this seed may have filled the cache. Give another --seed.",
         );
     }
 }

@@ -69,6 +69,11 @@ impl Connection {
         self.stage == Stage::Open
     }
 
+    /// The reply is whole, but its body has not ended.
+    pub fn is_lingering(&self) -> bool {
+        self.exchange.as_ref().is_some_and(|exchange| exchange.settled().is_some())
+    }
+
     pub fn rest(&mut self) {
         (self.since, self.may_be_stale) = (Instant::now(), true);
     }

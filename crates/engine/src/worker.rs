@@ -67,6 +67,8 @@ pub(crate) struct Worker<'a> {
     alarm: Alarm,
     alarm_set_for: Option<Instant>,
     next_timeout_check: Instant,
+    /// Replies whose body stayed open after `[DONE]`, less those that left a connection to reuse.
+    held_open: i64,
     cancelling: bool,
 }
 
@@ -92,6 +94,7 @@ impl<'a> Worker<'a> {
             alarm,
             alarm_set_for: None,
             next_timeout_check: Instant::now(),
+            held_open: 0,
             cancelling: false,
         };
         Ok((worker, WorkerHandle { commands: sender, waker, has_news: false }))
@@ -163,6 +166,7 @@ impl<'a> Worker<'a> {
         for key in 0..self.connections.capacity() {
             if let Some(connection) = self.connections.get_mut(key) {
                 let step = connection.check_timeouts(now, self.options.stall_timeout);
+                self.held_open += i64::from(matches!(step, Step::ReplyOver { .. }));
                 self.follow(key, step);
             }
         }
@@ -248,6 +252,10 @@ impl<'a> Worker<'a> {
     #[inline]
     fn follow(&mut self, key: usize, step: Step) {
         match step {
+            // Waiting for a server that seldom ends its bodies would only hold up the lane.
+            Step::Wait if self.held_open > 0 && self.connections[key].is_lingering() => {
+                self.follow(key, Step::ReplyOver { reusable: false });
+            }
             Step::Wait => {}
             Step::Again => self.busy.push(key),
             Step::Opened => {
@@ -257,6 +265,7 @@ impl<'a> Worker<'a> {
             Step::ReplyOver { reusable } => {
                 let exchange = self.connections[key].exchange.take();
                 if reusable {
+                    self.held_open -= 1;
                     self.rest(key);
                 } else {
                     self.connections.remove(key);

@@ -61,13 +61,19 @@ pub fn list_models(
 
     let roots = RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
     // Like the load itself, this goes to the given address and nowhere else.
+    #[allow(deprecated)]
     let agent = ureq::Agent::config_builder()
         .proxy(None)
         .max_redirects(0)
         .http_status_as_error(false)
         .timeout_global(Some(TIMEOUT))
         .user_agent(concat!("tokendyno/", env!("CARGO_PKG_VERSION")))
-        .tls_config(TlsConfig::builder().root_certs(roots).build())
+        .tls_config(
+            TlsConfig::builder()
+                .root_certs(roots)
+                .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
+                .build(),
+        )
         .build()
         .new_agent();
     let mut request = agent.get(format!("{url}/v1/models"));

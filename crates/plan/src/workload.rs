@@ -77,6 +77,18 @@ pub enum CacheBust {
     SystemSuffix,
 }
 
+impl CacheBust {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::FirstTurnPrefix => "first_turn_prefix",
+            Self::FirstTurnSuffix => "first_turn_suffix",
+            Self::SystemPrefix => "system_prefix",
+            Self::SystemSuffix => "system_suffix",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     System,

@@ -1,5 +1,5 @@
 use tokendyno_analysis::{ClientAudit, Distribution, FailureGroup, PercentileMethod, Summary};
-use tokendyno_plan::{Api, TraceSource, Workload};
+use tokendyno_plan::{Api, Plan, TraceSource, Workload};
 use tokendyno_record::{Cause, Ending, StoredPlan};
 
 use crate::text::{counted, figure, percent, printable, whole};
@@ -64,6 +64,11 @@ pub fn describe_plan(stored: &StoredPlan) -> String {
         }
     };
     lines.labelled("Workload", workload);
+    let settings = settings(plan);
+    if !settings.is_empty() {
+        lines.labelled("", settings.join(", "));
+    }
+    lines.labelled("Tokenizer", printable(&plan.tokenizer));
     let limits = [
         plan.stop.duration.map(|duration| format!("{} s", f64::from(duration))),
         plan.stop.requests.map(|requests| counted(requests.get(), "request")),
@@ -74,6 +79,26 @@ pub fn describe_plan(stored: &StoredPlan) -> String {
     lines.labelled("Load", format!("closed loop of {lanes}, for {limits}; seed {}", plan.seed));
     stored.findings.iter().for_each(|finding| lines.labelled("Note", printable(finding)));
     lines.0
+}
+
+/// What else shapes the requests, and so the figures.
+fn settings(plan: &Plan) -> Vec<String> {
+    let mut settings = Vec::new();
+    if let Some(replay) = plan.workload.replay() {
+        settings.push(format!("cache-bust {}", replay.cache_bust.name()));
+        settings.extend(replay.think_time_only.then(|| "think time only".into()));
+        for (name, cap) in [
+            ("delay", replay.delay_cap),
+            ("trace idle", replay.trace_idle_cap),
+            ("system idle", replay.system_idle_cap),
+        ] {
+            settings.extend(cap.map(|cap| format!("{name} cap {} s", f64::from(cap))));
+        }
+    }
+    settings.extend((!plan.target.ignore_eos).then(|| "replies may end early".into()));
+    let corpus = plan.corpus.as_ref().map(|path| printable(&path.to_string_lossy()));
+    settings.extend(corpus.map(|path| format!("text from {path}")));
+    settings
 }
 
 pub fn render_summary(plan: &StoredPlan, summary: &Summary) -> String {
@@ -92,9 +117,12 @@ pub fn render_summary(plan: &StoredPlan, summary: &Summary) -> String {
         true => "passed".into(),
         false => format!("FAILED: {}", summary.verdict.reasons.join("; ")),
     };
-    let interrupted =
-        if summary.ending == Some(Ending::Interrupted) { " (interrupted)" } else { "" };
-    lines.labelled("Verdict", verdict + interrupted);
+    let caveat = match summary.ending {
+        None => " (incomplete)",
+        Some(Ending::Interrupted) => " (interrupted)",
+        Some(Ending::Completed | Ending::GaveUp) => "",
+    };
+    lines.labelled("Verdict", verdict + caveat);
     lines.0
 }
 

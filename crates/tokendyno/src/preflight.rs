@@ -21,6 +21,8 @@ const DEFAULT_REQUESTS_PER_LANE: u64 = 10;
 /// What a user asked for. The plan's models, tokenizer and limits may still be empty.
 pub struct Order {
     pub plan: Plan,
+    /// The run that this one repeats.
+    pub earlier: Option<StoredPlan>,
     pub key: Option<ApiKey>,
     pub out: PathBuf,
     pub overwrite: bool,
@@ -71,6 +73,10 @@ pub fn prepare(order: &Order) -> Result<Ready> {
     if let Some(corpus) = dataset.as_ref().and_then(Dataset::corpus) {
         problems.check(check_wrap(&plan, corpus));
     }
+    if let (Some(Dataset::Synthetic { input_tokens, .. }), Some((_, served))) = (&dataset, &server)
+    {
+        problems.check(check_fit(*input_tokens, context_limit(&plan, served)));
+    }
     let (Some(dataset), Some((endpoint, served)), Some((tokenizer, pool)), []) =
         (dataset, server, text, &problems.0[..])
     else {
@@ -81,7 +87,7 @@ pub fn prepare(order: &Order) -> Result<Ready> {
     let salt: u64 = rand::random();
     let cache_bust = plan.workload.replay().map_or(CacheBust::None, |replay| replay.cache_bust);
     let findings = findings(&plan, &dataset, &pool, &served);
-    let stored = StoredPlan {
+    let mut stored = StoredPlan {
         tokendyno_version: env!("CARGO_PKG_VERSION").into(),
         tokenizer_fingerprint: tokenizer.fingerprint(),
         text_fingerprint: pool.fingerprint(),
@@ -93,6 +99,9 @@ pub fn prepare(order: &Order) -> Result<Ready> {
         findings,
         plan,
     };
+    if let Some(earlier) = &order.earlier {
+        stored.findings.extend(changes_since(earlier, &stored));
+    }
     Ok(Ready {
         stored,
         playbook: Playbook::new(dataset, pool, cache_bust, salt),
@@ -185,6 +194,20 @@ fn check_wrap(plan: &Plan, corpus: &Corpus) -> Result<()> {
     Ok(())
 }
 
+fn context_limit(plan: &Plan, served: &[ServedModel]) -> Option<u64> {
+    let used = served.iter().filter(|model| plan.target.models.contains(&model.id));
+    used.filter_map(ServedModel::context_limit).min()
+}
+
+fn check_fit(input_tokens: u32, limit: Option<u64>) -> Result<()> {
+    match limit {
+        Some(limit) if limit <= input_tokens.into() => bail!(
+            "no prompt of {input_tokens} tokens fits the server's context of {limit}; lower --input-tokens"
+        ),
+        _ => Ok(()),
+    }
+}
+
 fn set_default_limit(plan: &mut Plan, dataset: &Dataset) {
     let lanes = u64::from(plan.lanes());
     let stop = &mut plan.stop;
@@ -220,10 +243,7 @@ fn findings(
         findings.push(format!("The server does not list the model {unlisted:?}."));
     }
     let needed = dataset.longest_context();
-    let used = served.iter().filter(|model| plan.target.models.contains(&model.id));
-    if let Some(limit) =
-        used.filter_map(ServedModel::context_limit).min().filter(|&limit| limit < needed)
-    {
+    if let Some(limit) = context_limit(plan, served).filter(|&limit| limit < needed) {
         findings.push(format!(
             "The longest request needs {needed} tokens of context, and the server has {limit}."
         ));
@@ -232,4 +252,22 @@ fn findings(
         findings.push("This tokenizer merges across words, so each prompt is encoded and adjusted, which is slow.".into());
     }
     findings
+}
+
+/// Files that both runs name, and that are no longer the same.
+fn changes_since(earlier: &StoredPlan, now: &StoredPlan) -> Vec<String> {
+    let (old, new) = (&earlier.plan, &now.plan);
+    let same_tokenizer = earlier.tokenizer_fingerprint == now.tokenizer_fingerprint;
+    let same_text_source = same_tokenizer && (&old.corpus, old.seed) == (&new.corpus, new.seed);
+    let fingerprint = |run: &StoredPlan| run.dataset.clone().map(|facts| facts.fingerprint);
+    let same_traces_source = old.workload == new.workload && old.seed == new.seed;
+    let changes = [
+        ("tokenizer", old.tokenizer == new.tokenizer && !same_tokenizer),
+        ("text", same_text_source && earlier.text_fingerprint != now.text_fingerprint),
+        ("dataset", same_traces_source && fingerprint(earlier) != fingerprint(now)),
+    ];
+    let changed = changes.into_iter().filter(|(_, changed)| *changed);
+    changed
+        .map(|(part, _)| format!("The {part} has changed since the run that this one repeats."))
+        .collect()
 }

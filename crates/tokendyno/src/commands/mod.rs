@@ -36,7 +36,7 @@ impl OutputFlags {
                 (jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"), rand::random::<u16>());
             Path::new("runs").join(format!("{now}-{tag:04x}"))
         });
-        Order { plan, key, out, overwrite: self.overwrite, json: self.json }
+        Order { plan, earlier: None, key, out, overwrite: self.overwrite, json: self.json }
     }
 }
 

@@ -37,6 +37,7 @@ fn a_flag_that_would_have_no_effect_is_refused() {
     let sim = Sim::start("--mode flood");
     for (flags, remedy) in [
         ("--cache-bust first_turn_prefix", "add --trace"),
+        ("--input-tokens 3000000", "lower --input-tokens"),
         ("--grace 5s", "--duration"),
         ("--trace-scale 2", "--generate-traces"),
         ("--model other", "[\"sim\"]"),

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
@@ -10,7 +11,7 @@ use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Run, assert_mentions, text, tokendyno};
+use crate::support::{Run, assert_mentions, text, tokendyno, warning_kinds};
 
 const KEY: &str = "sk-do-not-print-0123456789";
 const ONE: &str = "--model m --tokenizer builtin --requests 1 --output-tokens 1";
@@ -148,4 +149,43 @@ fn https_trusts_the_systems_roots_and_no_others() {
         Run::of(command().env("SSL_CERT_FILE", &roots)).summary()["requests"]["succeeded"],
         1
     );
+}
+
+/// Serves whole replies whose usage depends on their number.
+fn serve_usage(usage: impl Fn(u32) -> Value + Send + Sync + 'static) -> u16 {
+    let served = AtomicU32::new(0);
+    let answer = move |_: &str, _: &str| {
+        let mut reply: Value = serde_json::from_str(&success("a").1).unwrap();
+        reply["usage"] = usage(served.fetch_add(1, Relaxed));
+        (200, reply.to_string())
+    };
+    serve(None, Arc::new(answer))
+}
+
+#[test]
+fn a_reply_that_leaves_out_its_cached_tokens_is_a_miss() {
+    let port = serve_usage(|number| {
+        let details = (number % 2 == 1).then(|| json!({ "cached_tokens": 16 }));
+        json!({ "prompt_tokens": 32, "completion_tokens": 80, "prompt_tokens_details": details })
+    });
+    let flags =
+        format!("run --url http://127.0.0.1:{port} {}", ONE.replace("requests 1", "requests 4"));
+    let summary = Run::of(&mut tokendyno(&flags)).summary();
+    assert_eq!(summary["cache"]["observed_hit_rate"], 0.25);
+    assert_mentions(&warning_kinds(&summary).join(" "), &["long_outputs", "not_streamed"]);
+}
+
+#[test]
+fn a_server_that_goes_silent_is_pointed_out() {
+    let port = serve_usage(|number| {
+        while number > 0 {
+            thread::park();
+        }
+        Value::Null
+    });
+    let flags = format!(
+        "run --url http://127.0.0.1:{port} {}",
+        ONE.replace("requests 1", "duration 1s --grace 2s")
+    );
+    assert!(warning_kinds(&Run::of(&mut tokendyno(&flags)).summary()).contains(&"stalled"));
 }

@@ -101,9 +101,28 @@ fn a_stored_plan_repeats_its_prompts_and_a_new_run_does_not() {
     let flags = "--requests 3 --input-tokens 161 --api completions";
     let first = sim.run(flags);
     let repeat = Run::of(tokendyno("run").arg(first.path().join("plan.json")));
+    let warned = |run: &Run| warning_kinds(&run.summary()).contains(&"unexpected_hits");
+    assert!(warned(&repeat) && !warned(&first));
     let cached =
         [first, repeat, sim.run(flags)].map(|run| run.summary()["cache"]["cached_tokens"].take());
     assert_eq!(cached, [0, 480, 0]);
+}
+
+#[test]
+fn idle_time_before_the_deadline_counts_and_a_repeat_notices_a_changed_trace() {
+    let (sim, folder) = (Sim::start("--mode flood"), TempDir::new().unwrap());
+    let turn = |t| json!({ "type": "n", "t": t, "model": "m", "in": 330, "out": 1 });
+    let trace = json!({ "id": "t", "block_size": 64, "hash_id_scope": "local", "requests": [turn(0), turn(60)] });
+    let path = folder.path().join("t.json");
+    fs::write(&path, trace.to_string()).unwrap();
+    let first = Run::of(sim.run_command("--duration 3s --trace").arg(&path));
+    assert!(first.summary()["throughput"]["window_s"].as_f64() > Some(2.0));
+    assert_mentions(&first.printed.stdout, &["system idle cap 10 s", "Tokenizer   builtin"]);
+
+    let repeat = || Run::of(tokendyno("run").arg(first.path())).printed.stdout;
+    assert!(!repeat().contains("has changed"));
+    edit(&path, |text| text.replace("330", "380"));
+    assert_mentions(&repeat(), &["The dataset has changed"]);
 }
 
 /// Signals a long run once it has a record, and returns its exit code.

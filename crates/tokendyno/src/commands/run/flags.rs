@@ -17,7 +17,7 @@ use crate::commands::OutputFlags;
 ///   tokendyno run --tokenizer ./Kimi-K2.5 --trace ./traces --concurrency 64 --duration 30m
 ///   tokendyno run --url https://llm.example.com --tokenizer ./Qwen3-32B \
 ///       --input-tokens 8192 --output-tokens 1024 --concurrency 32 --requests 320
-///   tokendyno run runs/first/plan.json --concurrency 128
+///   tokendyno run runs/first/plan.json --concurrency 128 --seed 2
 #[derive(Args)]
 #[command(verbatim_doc_comment)]
 pub struct Flags {

@@ -15,10 +15,16 @@ const DEFAULT_INPUT_TOKENS: NonZeroU32 = NonZeroU32::new(1024).unwrap();
 const DEFAULT_OUTPUT_TOKENS: NonZeroU32 = NonZeroU32::new(128).unwrap();
 const MAX_IO_THREADS: u32 = 256;
 
-pub fn plan(flags: &Flags) -> Result<Plan> {
-    let mut plan = match &flags.plan {
-        Some(path) if path.is_dir() => StoredPlan::read(&path.join("plan.json"))?.plan,
-        Some(path) => StoredPlan::read(path)?.plan,
+/// The earlier run that this one repeats.
+pub fn earlier(flags: &Flags) -> Result<Option<StoredPlan>> {
+    let Some(path) = &flags.plan else { return Ok(None) };
+    let file = if path.is_dir() { &path.join("plan.json") } else { path };
+    Ok(Some(StoredPlan::read(file)?))
+}
+
+pub fn plan(flags: &Flags, earlier: Option<&StoredPlan>) -> Result<Plan> {
+    let mut plan = match earlier {
+        Some(earlier) => earlier.plan.clone(),
         None => {
             let (input_tokens, output_tokens) = (DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS);
             let target = Target::new(DEFAULT_URL.parse()?, Vec::new());
