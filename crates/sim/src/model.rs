@@ -24,7 +24,7 @@ const WORDS: &str = "the model can read this file and then write a new test for 
 pub(crate) struct Model {
     pub config: Config,
     pub tokenizer: Arc<Tokenizer>,
-    /// Each with its leading space.
+    /// Each with its leading space, if any.
     pub words: Vec<String>,
     pub clock: Rc<Clock>,
     pub cache: RefCell<Cache>,
@@ -56,7 +56,11 @@ impl Model {
                 .is_some_and(|(with, without)| with == without + 1)
         };
         let words = WORDS.split_whitespace().map(|word| format!(" {word}"));
-        let words: Vec<String> = words.filter(is_one_token).collect();
+        let mut words: Vec<String> = words.filter(is_one_token).collect();
+        // A vocabulary of bytes has no words, but it has letters.
+        if words.is_empty() {
+            words.extend(Some("x".to_owned()).filter(is_one_token));
+        }
         if words.is_empty() {
             return Err(Error::Config("the tokenizer has no English word as one token".into()));
         }

@@ -1,32 +1,24 @@
 //! Reads a request's JSON, and tokenizes its prompt.
 
-use std::borrow::Cow;
-
 use serde::Deserialize;
-use serde_json::Value;
-use tokendyno_tokenizer::Tokenizer;
+use serde_json::{Map, Value};
+use tokendyno_tokenizer::{Chat, Error, Tokenizer};
 
 #[derive(Deserialize)]
-struct Fields<'a> {
+struct Fields {
     model: Option<String>,
-    #[serde(borrow)]
-    messages: Option<Vec<Message<'a>>>,
+    messages: Option<Vec<Value>>,
     prompt: Option<Value>,
-    tools: Option<Value>,
+    tools: Option<Vec<Value>>,
+    chat_template_kwargs: Option<Map<String, Value>>,
+    add_generation_prompt: Option<bool>,
+    add_special_tokens: Option<bool>,
     max_tokens: Option<u32>,
     max_completion_tokens: Option<u32>,
     min_tokens: Option<u32>,
     ignore_eos: Option<bool>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
-}
-
-#[derive(Deserialize)]
-struct Message<'a> {
-    #[serde(borrow)]
-    role: Cow<'a, str>,
-    #[serde(default)]
-    content: Value,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -51,19 +43,28 @@ pub(crate) struct Request {
 impl Request {
     pub fn parse(body: &[u8], tokenizer: &Tokenizer) -> Result<Self, String> {
         let fields: Fields = serde_json::from_slice(body).map_err(|error| error.to_string())?;
-        let encode = |text: &str| tokenizer.encode(text).map_err(|error| error.to_string());
-        let ids = match (&fields.messages, fields.prompt) {
-            (Some(messages), _) => encode_chat(messages, fields.tools.as_ref(), encode)?,
-            (None, Some(Value::String(text))) => encode(&text)?,
-            (None, Some(ids)) => serde_json::from_value(ids)
-                .map_err(|_| "prompt must be one text, or one list of token ids")?,
+        let is_chat = fields.messages.is_some();
+        let ids = match (fields.messages, fields.prompt) {
+            (Some(mut messages), _) => {
+                messages.iter_mut().try_for_each(normalise)?;
+                let mut kwargs = fields.chat_template_kwargs.unwrap_or_default();
+                let answers = fields.add_generation_prompt.unwrap_or(true);
+                kwargs.entry("add_generation_prompt").or_insert(answers.into());
+                encode_chat(&Chat { messages, tools: fields.tools, kwargs }, tokenizer)
+            }
+            (None, Some(Value::String(text))) if fields.add_special_tokens == Some(false) => {
+                tokenizer.encode(&text)
+            }
+            (None, Some(Value::String(text))) => tokenizer.encode_with_special_tokens(&text),
+            (None, Some(ids)) => Ok(serde_json::from_value(ids)
+                .map_err(|_| "prompt must be one text, or one list of token ids")?),
             (None, None) => return Err("the request has neither messages nor prompt".into()),
         };
         let ignores_eos = fields.ignore_eos.unwrap_or(false);
         Ok(Self {
             model: fields.model,
-            is_chat: fields.messages.is_some(),
-            ids,
+            is_chat,
+            ids: ids.map_err(|error| error.to_string())?,
             max_tokens: fields.max_completion_tokens.or(fields.max_tokens),
             min_tokens: if ignores_eos { u32::MAX } else { fields.min_tokens.unwrap_or(0) },
             stream: fields
@@ -74,30 +75,39 @@ impl Request {
     }
 }
 
-/// The chat format: for each message its role, a newline, its trimmed text and a newline, each
-/// encoded apart, as a real template's markers would keep them. Then the assistant's role.
-fn encode_chat(
-    messages: &[Message],
-    tools: Option<&Value>,
-    encode: impl Fn(&str) -> Result<Vec<u32>, String>,
-) -> Result<Vec<u32>, String> {
-    let newline = encode("\n")?;
-    let mut ids = tools.map(|tools| encode(&tools.to_string())).transpose()?.unwrap_or_default();
-    for message in messages {
-        ids.extend(encode(&message.role)?);
-        ids.extend(&newline);
-        let parts = message
-            .content
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|part| part["text"].as_str());
-        for text in message.content.as_str().into_iter().chain(parts) {
-            ids.extend(encode(text.trim())?);
-        }
-        ids.extend(&newline);
+/// As vLLM does before a template sees the message: text parts are joined, and arguments parsed.
+fn normalise(message: &mut Value) -> Result<(), String> {
+    if !message["role"].is_string() {
+        return Err("each message needs a role".into());
     }
-    ids.extend(encode("assistant")?);
-    ids.extend(newline);
+    if !message["content"].is_string() {
+        let parts = message["content"].as_array().into_iter().flatten();
+        let texts: Vec<_> = parts.filter_map(|part| part["text"].as_str()).collect();
+        message["content"] = texts.join("\n").into();
+    }
+    let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+    for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
+        if let Some(parsed) = arguments.as_str().and_then(|json| serde_json::from_str(json).ok()) {
+            *arguments = parsed;
+        }
+    }
+    Ok(())
+}
+
+/// Without a template of the model's: for each message its role, a newline, its trimmed text and
+/// a newline, each encoded apart, as markers would keep them. Then the assistant's role.
+fn encode_chat(chat: &Chat, tokenizer: &Tokenizer) -> Result<Vec<u32>, Error> {
+    if tokenizer.can_chat() {
+        return tokenizer.encode_chat(chat);
+    }
+    let tools = chat.tools.clone().map(|tools| Value::from(tools).to_string());
+    let turns = chat.messages.iter().flat_map(|message| {
+        let text = |key| message[key].as_str().unwrap_or_default();
+        [text("role"), "\n", text("content").trim(), "\n"]
+    });
+    let mut ids = Vec::new();
+    for piece in tools.as_deref().into_iter().chain(turns).chain(["assistant", "\n"]) {
+        ids.extend(tokenizer.encode(piece)?);
+    }
     Ok(ids)
 }

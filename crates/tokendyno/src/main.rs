@@ -6,6 +6,7 @@ mod output;
 mod preflight;
 mod recorder;
 mod requests;
+mod sources;
 
 use std::process::ExitCode;
 use std::sync::LazyLock;
@@ -13,7 +14,7 @@ use std::time::Instant;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{demo, report, run, sim};
+use crate::commands::{demo, report, run, sim, tokenizer};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -41,6 +42,7 @@ enum Command {
     Demo(demo::Flags),
     Run(Box<run::Flags>),
     Report(report::Flags),
+    Tokenizer(Box<tokenizer::Flags>),
     Sim(Box<sim::Flags>),
 }
 
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
         Command::Demo(flags) => demo::execute(flags),
         Command::Run(flags) => run::execute(*flags),
         Command::Report(flags) => report::execute(&flags),
+        Command::Tokenizer(flags) => tokenizer::execute(&flags),
         Command::Sim(flags) => sim::execute(*flags),
     };
     let exit = result.unwrap_or_else(|error| {

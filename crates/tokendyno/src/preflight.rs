@@ -1,17 +1,19 @@
 //! Everything that can be checked before the load. All that is wrong is reported together.
 
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use tokendyno_engine::Endpoint;
-use tokendyno_http::ServedModel;
-use tokendyno_plan::{ApiKey, BUILTIN_TOKENIZER, CacheBust, Plan};
+use tokendyno_http::{ServedModel, Server};
+use tokendyno_plan::{Api, ApiKey, CacheBust, Plan};
 use tokendyno_record::{DatasetFacts, RunDirectory, StoredPlan};
 use tokendyno_tokenizer::Tokenizer;
 use tokendyno_workload::{Corpus, Dataset, Playbook, TextPool};
+
+use crate::sources;
 
 /// Descriptors for everything but connections.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -46,13 +48,6 @@ impl Problems {
     }
 }
 
-pub fn load_tokenizer(source: &str) -> Result<Tokenizer> {
-    if source == BUILTIN_TOKENIZER && !Path::new(source).is_dir() {
-        return Ok(tokendyno_workload::builtin_tokenizer());
-    }
-    Ok(Tokenizer::from_folder(Path::new(source))?)
-}
-
 pub fn prepare(order: &Order) -> Result<Ready> {
     let mut plan = order.plan.clone();
     let mut problems = Problems::default();
@@ -61,7 +56,7 @@ pub fn prepare(order: &Order) -> Result<Ready> {
 
     // The dataset and the tokenizer each take seconds, so they load side by side.
     let (dataset, server, text) = thread::scope(|scope| {
-        let dataset = scope.spawn(|| Dataset::load(&order.plan.workload, order.plan.seed));
+        let dataset = scope.spawn(|| load_dataset(&order.plan));
         let server = problems.check(reach_server(&plan, order.key.as_ref()));
         if let Some((_, served)) = &server {
             problems.check(choose_models(&mut plan, served));
@@ -123,7 +118,7 @@ fn check_descriptors(plan: &Plan) -> Result<()> {
 fn reach_server(plan: &Plan, key: Option<&ApiKey>) -> Result<(Endpoint, Vec<ServedModel>)> {
     let url = &plan.target.url;
     let roots = if url.is_https() { tokendyno_http::system_roots() } else { Vec::new() };
-    Ok((Endpoint::resolve(url, &roots)?, tokendyno_http::list_models(url, key, &roots)?))
+    Ok((Endpoint::resolve(url, &roots)?, Server::new(url, key, &roots).models()?))
 }
 
 fn choose_models(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
@@ -134,6 +129,10 @@ fn choose_models(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
             .ok_or_else(|| anyhow!("the server lists no model; name one with --model"))?;
         models.push(first.id.clone());
     }
+    check_listed(models, served)
+}
+
+pub fn check_listed(models: &[String], served: &[ServedModel]) -> Result<()> {
     // Other servers may answer to names that they do not list.
     let is_strict = |model: &ServedModel| {
         matches!(model.owned_by.as_deref(), Some("vllm" | tokendyno_sim::OWNER))
@@ -151,31 +150,23 @@ fn unlisted_model<'a>(models: &'a [String], served: &[ServedModel]) -> Option<&'
     models.iter().find(|name| !served.is_empty() && served.iter().all(|model| model.id != **name))
 }
 
-/// A server on this machine often names the very folder that it loaded.
 fn choose_tokenizer(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
     if plan.tokenizer.is_empty() {
-        let name = plan.target.models.first();
-        let root = served
-            .iter()
-            .find(|model| Some(&model.id) == name)
-            .and_then(|model| model.root.as_ref());
-        let is_here = |source: &&String| *source == BUILTIN_TOKENIZER || Path::new(source).is_dir();
-        let found = root.into_iter().chain(name).find(is_here);
-        plan.tokenizer = found.cloned().ok_or_else(|| {
-            anyhow!(
-                "the model's tokenizer is not on this machine; give its folder with --tokenizer"
-            )
-        })?;
+        plan.tokenizer = sources::served_tokenizer(plan.target.models.first(), served)?;
     }
     Ok(())
 }
 
+fn load_dataset(plan: &Plan) -> Result<Dataset> {
+    Ok(Dataset::load(&sources::local_workload(&plan.workload)?, plan.seed)?)
+}
+
 fn load_text(plan: &Plan) -> Result<(Arc<Tokenizer>, TextPool)> {
     let text = match &plan.corpus {
-        Some(path) => tokendyno_workload::read_text(path)?,
+        Some(path) => tokendyno_workload::read_text(&sources::dataset_path(path, None)?)?,
         None => tokendyno_workload::generated_text(plan.seed),
     };
-    let tokenizer = Arc::new(load_tokenizer(&plan.tokenizer)?);
+    let tokenizer = Arc::new(sources::load_tokenizer(&plan.tokenizer)?);
     let pool = TextPool::new(Arc::clone(&tokenizer), &text, plan.seed)?;
     Ok((tokenizer, pool))
 }
@@ -250,6 +241,9 @@ fn findings(
     }
     if !pool.splices_exactly() {
         findings.push("This tokenizer merges across words, so each prompt is encoded and adjusted, which is slow.".into());
+    }
+    if plan.target.api == Api::Chat && !pool.adds_up_in_chat() {
+        findings.push("The chat template merges with the text of messages, so the server's counts will vary by a few tokens.".into());
     }
     findings
 }

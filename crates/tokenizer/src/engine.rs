@@ -1,6 +1,22 @@
+use fastokens::json_structs::AddedTokenConfig;
+use fastokens::tiktoken;
 use serde_json::Value;
 
 use crate::Error;
+use crate::definition::Definition;
+
+/// The fast engine has its own scanners for these. Any other pattern would go to PCRE2, which
+/// reads some syntax, such as `{1,3}+`, otherwise than the reference's Oniguruma does.
+const FAST_PATTERNS: [&str; 8] = [
+    tiktoken::CL100K_BASE_PATTERN,
+    tiktoken::O200K_BASE_PATTERN,
+    tiktoken::QWEN2_PATTERN,
+    tiktoken::QWEN35_PATTERN,
+    tiktoken::TEKKEN_PATTERN,
+    tiktoken::DEEPSEEK_SPLIT1_PATTERN,
+    tiktoken::DEEPSEEK_SPLIT2_PATTERN,
+    tiktoken::DEEPSEEK_SPLIT3_PATTERN,
+];
 
 /// What turns text into ids. Both kinds are exact; a tokenizer's own files decide which it gets.
 pub(crate) enum Engine {
@@ -13,19 +29,34 @@ pub(crate) enum Engine {
 impl Engine {
     pub fn from_ranks(
         ranks: &[(Vec<u8>, u32)],
-        config: fastokens::TiktokenConfig,
+        pattern: &str,
+        added: &[AddedTokenConfig],
     ) -> Result<Self, String> {
-        let engine = fastokens::Tokenizer::from_tiktoken_ranks(ranks, config);
+        let engine =
+            fastokens::Tokenizer::from_tiktoken_ranks_with_added_tokens(ranks, pattern, added);
         Ok(Self::Fast(Box::new(engine.map_err(|error| error.to_string())?)))
     }
 
-    pub fn from_json(definition: Value) -> Result<Self, String> {
-        if is_plain_byte_level_bpe(&definition) {
-            let engine = fastokens::Tokenizer::from_json(definition);
-            return Ok(Self::Fast(Box::new(engine.map_err(|error| error.to_string())?)));
+    /// Fails for what the fast engine does not cover, and gives the definition back if it can.
+    pub fn fast(definition: Definition) -> Result<Self, Option<Definition>> {
+        if !is_plain_byte_level_bpe(&definition) {
+            return Err(Some(definition));
         }
-        let engine = tokenizers::Tokenizer::from_bytes(definition.to_string());
-        let engine = engine.map_err(|error| error.to_string())?;
+        let engine = fastokens::Tokenizer::from_json(definition.into());
+        Ok(Self::Fast(Box::new(engine.map_err(|_| None)?)))
+    }
+
+    pub fn general(definition: Definition) -> Result<Self, String> {
+        let definition = Value::Object(definition);
+        // The library panics on some files that it cannot use.
+        let engine =
+            std::panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(definition.to_string()));
+        let engine = engine.map_err(|_| "its parts do not fit together")?;
+        let engine = engine.map_err(|error| {
+            let error = error.to_string();
+            // The position is one in our own copy.
+            error.rsplit_once(" at line ").map_or(&*error, |(cause, _)| cause).to_owned()
+        })?;
         // This engine numbers added tokens itself, whatever the file says.
         for token in definition["added_tokens"].as_array().into_iter().flatten() {
             let id = token["content"].as_str().and_then(|text| engine.token_to_id(text));
@@ -53,16 +84,67 @@ impl Engine {
         }
     }
 
-    pub fn added_tokens(&self) -> Vec<(u32, String)> {
+    pub fn decode_tokens(&self, tokens: Vec<String>) -> Result<String, Error> {
+        match self {
+            Self::Fast(engine) => engine.decode_tokens(tokens).map_err(failed),
+            Self::General(engine) => match engine.get_decoder() {
+                Some(decoder) => tokenizers::Decoder::decode(decoder, tokens).map_err(failed),
+                None => Ok(tokens.join(" ")),
+            },
+        }
+    }
+
+    pub fn token_to_id(&self, token: &str) -> Option<u32> {
+        match self {
+            Self::Fast(engine) => engine.token_to_id(token),
+            Self::General(engine) => engine.token_to_id(token),
+        }
+    }
+
+    pub fn id_to_token(&self, id: u32) -> Option<String> {
+        match self {
+            Self::Fast(engine) => engine.id_to_token(id).map(Into::into),
+            Self::General(engine) => engine.id_to_token(id),
+        }
+    }
+
+    /// The number of tokens without the added ones, and with them.
+    pub fn sizes(&self) -> (usize, usize) {
+        match self {
+            Self::Fast(engine) => (engine.model().vocab_size(), engine.vocab_size()),
+            Self::General(engine) => (engine.get_vocab_size(false), engine.get_vocab_size(true)),
+        }
+    }
+
+    /// Each one's id and text, and whether it is special.
+    pub fn added_tokens(&self) -> Vec<(u32, String, bool)> {
         match self {
             Self::Fast(engine) => {
                 let tokens = engine.added_token_configs().iter();
-                tokens.map(|token| (token.id, token.content.clone())).collect()
+                tokens.map(|token| (token.id, token.content.clone(), token.special)).collect()
             }
             Self::General(engine) => {
                 let tokens = engine.get_added_tokens_decoder().into_iter();
-                tokens.map(|(id, token)| (id, token.content)).collect()
+                tokens.map(|(id, token)| (id, token.content, token.special)).collect()
             }
+        }
+    }
+
+    /// What the post-processor puts before and after a text.
+    pub fn affixes(&self) -> Result<(Vec<u32>, Vec<u32>), Error> {
+        const TEXT: u32 = u32::MAX;
+
+        let ids = match self {
+            Self::Fast(engine) => engine.post_process(vec![TEXT], true),
+            Self::General(engine) => {
+                let token = tokenizers::Token::new(TEXT, "a".into(), (0, 1));
+                let text = tokenizers::Encoding::from_tokens(vec![token], 0);
+                engine.post_process(text, None, true).map_err(failed)?.get_ids().to_vec()
+            }
+        };
+        match ids.split(|&id| id == TEXT).collect::<Vec<_>>()[..] {
+            [prefix, suffix] => Ok((prefix.into(), suffix.into())),
+            _ => Err(failed("its post-processor does not keep the text exactly once")),
         }
     }
 }
@@ -72,20 +154,29 @@ fn failed(error: impl ToString) -> Error {
 }
 
 /// Whether every stage is one that the fast engine is known to match the reference on.
-fn is_plain_byte_level_bpe(definition: &Value) -> bool {
-    let stages = |part: &str, list: &str| -> Vec<&str> {
-        let part = &definition[part];
-        let stages = part[list].as_array().map_or(std::slice::from_ref(part), Vec::as_slice);
-        stages.iter().filter_map(|stage| stage["type"].as_str()).collect()
+fn is_plain_byte_level_bpe(definition: &Definition) -> bool {
+    let stages = |part: &str, list: &str| {
+        let part = definition.get(part).filter(|part| !part.is_null());
+        part.map_or(&[][..], |part| {
+            part[list].as_array().map_or(std::slice::from_ref(part), Vec::as_slice)
+        })
     };
-    let only = |stages: &[&str], known: &[&str]| stages.iter().all(|stage| known.contains(stage));
-    let splits = stages("pre_tokenizer", "pretokenizers");
-    let post_processors = stages("post_processor", "processors");
-    definition["model"]["merges"].is_array()
-        && definition["model"]["type"].as_str().is_none_or(|model| model == "BPE")
-        && only(&stages("normalizer", "normalizers"), &["NFC"])
-        && splits.last() == Some(&"ByteLevel")
-        && only(&splits, &["Split", "Digits", "ByteLevel"])
-        && only(&post_processors, &["ByteLevel", "TemplateProcessing"])
-        && stages("decoder", "decoders") == ["ByteLevel"]
+    let only = |stages: &[Value], known: &[&str]| {
+        stages.iter().all(|stage| known.iter().any(|name| stage["type"] == *name))
+    };
+    let is_known_split = |stage: &Value| {
+        stage["type"] == "Digits"
+            || FAST_PATTERNS.iter().any(|known| stage["pattern"]["Regex"] == *known)
+    };
+    let model = &definition["model"];
+    let has_affix = |name: &str| model[name].as_str().is_some_and(|affix| !affix.is_empty());
+    model["merges"].is_array()
+        && model["type"].as_str().is_none_or(|model| model == "BPE")
+        && !has_affix("continuing_subword_prefix")
+        && !has_affix("end_of_word_suffix")
+        && only(stages("normalizer", "normalizers"), &["NFC"])
+        && matches!(stages("pre_tokenizer", "pretokenizers"), [splits @ .., last]
+            if last["type"] == "ByteLevel" && splits.iter().all(is_known_split))
+        && only(stages("post_processor", "processors"), &["ByteLevel", "TemplateProcessing"])
+        && matches!(stages("decoder", "decoders"), [decoder] if decoder["type"] == "ByteLevel")
 }

@@ -4,29 +4,63 @@ use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use fastokens::TiktokenConfig;
+use fastokens::json_structs::AddedTokenConfig;
 use fastokens::tiktoken::parse_tiktoken_model;
 
+use crate::Error;
+use crate::config::Config;
 use crate::engine::Engine;
+use crate::files::Text;
 
 pub(crate) const WINDOW_CHARS: usize = 400_000;
 /// The longest run of whitespace, or of anything else, that is encoded in one piece.
 const RUN_CHARS: usize = 25_000;
 const MARKER_SLOTS: u32 = 256;
 
-pub(crate) fn build(
-    ranks: &str,
-    named_markers: Vec<(u32, String)>,
-) -> Result<(Engine, LongTextCuts), String> {
-    let ranks = parse_tiktoken_model(ranks).map_err(|error| error.to_string())?;
-    let first_slot = ranks.len() as u32;
-    // A file cut off at the end of a line would otherwise load, and give wrong ids.
-    let slots = first_slot..first_slot + MARKER_SLOTS;
-    let first = named_markers.iter().min().filter(|(id, _)| *id != first_slot);
-    if let Some((id, name)) = first.or(named_markers.iter().find(|(id, _)| !slots.contains(id))) {
-        return Err(format!("its {first_slot} tokens do not lead up to {name}, whose id is {id}"));
+pub(crate) fn build(file: &Text, config: &Config) -> Result<(Engine, LongTextCuts), Error> {
+    let named = &config.added_tokens;
+    let first_marker = named.first().map(|token| token.id as usize);
+    // A file that is cut at the end of a line would otherwise load, and give wrong ids.
+    let lines = file.text.lines().filter(|line| !line.trim().is_empty()).count();
+    if let Some(expected) = first_marker.filter(|&expected| expected != lines) {
+        let cause = format!("it has {lines} tokens, and tokenizer_config.json expects {expected}");
+        return Err(file.fault(lines < expected, cause));
     }
-    let cuts = LongTextCuts::new(named_markers.iter().map(|(_, name)| name))?;
-    Ok((Engine::from_ranks(&ranks, TiktokenConfig::kimi(first_slot, named_markers))?, cuts))
+    let damaged = |cause: String| file.fault(false, cause);
+    let ranks = parse_tiktoken_model(&file.text).map_err(|error| damaged(error.to_string()))?;
+    let first_slot = ranks.len() as u32;
+    if ranks.iter().map(|&(_, rank)| u64::from(rank)).sum::<u64>()
+        != (0..u64::from(first_slot)).sum::<u64>()
+    {
+        return Err(damaged("its ranks do not count up from 0".into()));
+    }
+    if let Some(last) = named.last().filter(|last| last.id >= first_slot + MARKER_SLOTS) {
+        return Err(damaged(format!(
+            "its tokens do not lead up to {}, whose id is {}",
+            last.content, last.id
+        )));
+    }
+    let slots = TiktokenConfig::kimi(
+        first_slot,
+        named.iter().map(|token| (token.id, token.content.clone())),
+    );
+    let with_roles = config.named_tokens();
+    let special = named
+        .iter()
+        .filter(|token| token.special)
+        .chain(with_roles.iter().map(|named| &named.token));
+    let markers = slots.special_tokens.into_iter().map(|(content, id)| AddedTokenConfig {
+        special: special.clone().any(|token| token.content == content),
+        id,
+        content,
+        single_word: false,
+        lstrip: false,
+        rstrip: false,
+        normalized: false,
+    });
+    let engine = Engine::from_ranks(&ranks, &slots.pattern, &markers.collect::<Vec<_>>());
+    let cuts = LongTextCuts::new(named.iter().map(|token| &token.content));
+    Ok((engine.map_err(damaged)?, cuts.map_err(damaged)?))
 }
 
 /// Kimi's code encodes long text in pieces, which changes ids. Servers run it, so we cut alike.
@@ -43,7 +77,7 @@ impl LongTextCuts {
     /// The byte offsets at which `text` is cut. Counting starts afresh after each named marker.
     pub fn find(&self, text: &str) -> Vec<usize> {
         let mut cuts = Vec::new();
-        if text.len() > RUN_CHARS {
+        if text.len() > WINDOW_CHARS || may_have_long_run(text) {
             let markers = self.named_markers.find_iter(text).map(|marker| marker.range());
             let mut start = 0;
             for marker in markers.chain(std::iter::once(text.len()..text.len())) {
@@ -55,27 +89,62 @@ impl LongTextCuts {
     }
 }
 
+/// Python's `str.isspace`.
+pub(crate) fn is_space(character: char) -> bool {
+    character.is_whitespace() || ('\x1c'..='\x1f').contains(&character)
+}
+
+/// A long run covers a whole stretch of half its length, and ordinary text shows within a few
+/// bytes of each stretch that it is no such run. This spares a pass over every character.
+fn may_have_long_run(text: &str) -> bool {
+    const STRETCH: usize = RUN_CHARS / 2;
+
+    text.len() > RUN_CHARS
+        && (0..text.len() / STRETCH).any(|number| {
+            let start = text.ceil_char_boundary(number * STRETCH);
+            let end = text.floor_char_boundary((number + 1) * STRETCH);
+            let mut kinds = text[start..end].chars().map(is_space);
+            kinds.next().is_some_and(|first| kinds.all(|kind| kind == first))
+        })
+}
+
 fn cut_segment(text: &str, segment: Range<usize>, cuts: &mut Vec<usize>) {
-    if segment.len() <= RUN_CHARS {
-        return;
-    }
-    let (mut window, mut run, mut run_is_space) = (0, 0, false);
-    for (offset, character) in text[segment.clone()].char_indices() {
-        let is_space = character.is_whitespace() || ('\x1c'..='\x1f').contains(&character);
-        run *= usize::from(is_space == run_is_space);
-        run_is_space = is_space;
-        if window == WINDOW_CHARS || run == RUN_CHARS {
-            cuts.push(segment.start + offset);
-            window %= WINDOW_CHARS;
-            run = 0;
+    let mut start = segment.start;
+    loop {
+        let window = first_chars(&text[start..segment.end], WINDOW_CHARS);
+        if may_have_long_run(window) {
+            cuts.extend(run_cuts(window).map(|offset| start + offset));
         }
-        window += 1;
-        run += 1;
+        start += window.len();
+        if start == segment.end {
+            return;
+        }
+        cuts.push(start);
     }
+}
+
+fn first_chars(text: &str, count: usize) -> &str {
+    let mut rest = text.chars();
+    if text.len() <= count || rest.nth(count - 1).is_none() {
+        return text;
+    }
+    &text[..text.len() - rest.as_str().len()]
+}
+
+fn run_cuts(window: &str) -> impl Iterator<Item = usize> {
+    let (mut run, mut run_is_space) = (0, false);
+    window.char_indices().filter_map(move |(offset, character)| {
+        let continues = std::mem::replace(&mut run_is_space, is_space(character)) == run_is_space;
+        let is_cut = continues && run == RUN_CHARS;
+        run = if continues && !is_cut { run + 1 } else { 1 };
+        is_cut.then_some(offset)
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn cuts(text: &str) -> Vec<usize> {
@@ -94,5 +163,17 @@ mod tests {
         let words = "abc ".repeat(100_001);
         assert_eq!(cuts(&words), [400_000]);
         assert_eq!(cuts(&format!("hi<|im_end|>{words}")), [400_012]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(64))]
+
+        #[test]
+        fn the_quick_look_misses_no_run(
+            runs in prop::collection::vec(("a| |é|\u{3000}|a ", prop_oneof![0..30_000usize, 24_998..25_003usize]), 1..5),
+        ) {
+            let text: String = runs.iter().map(|(part, repeats)| part.repeat(*repeats)).collect();
+            prop_assert_eq!(cuts(&text), run_cuts(&text).collect::<Vec<_>>());
+        }
     }
 }

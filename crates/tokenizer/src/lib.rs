@@ -1,47 +1,75 @@
-//! Text to ids and back, for Kimi's rank files and any `tokenizer.json`. No remote code is run.
+//! Exact tokenizers and chat templates, with no remote code.
 
+mod chat;
+mod config;
+mod definition;
 mod engine;
+mod error;
+mod files;
 mod folder;
 mod kimi;
+mod source;
+mod special;
 mod wordlist;
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustc_hash::FxHashSet;
 
+pub use crate::chat::{Chat, ChatTemplate};
+pub use crate::error::Error;
+pub use crate::source::locate;
+pub use crate::special::SpecialTokens;
+
+use crate::chat::ChatFormat;
+use crate::config::Config;
 use crate::engine::Engine;
 use crate::kimi::LongTextCuts;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{} is not a folder; give the folder that holds the model's tokenizer files", .0.display())]
-    NotAFolder(PathBuf),
-    #[error(
-        "{} has neither tokenizer.json nor tiktoken.model; download the model's tokenizer files into it",
-        .0.display()
-    )]
-    NoTokenizer(PathBuf),
-    #[error("cannot read {}: {cause}", path.display())]
-    Read { path: PathBuf, cause: io::Error },
-    #[error("{} is a Git LFS pointer, not the file; run `git lfs pull` in its folder", .0.display())]
-    LfsPointer(PathBuf),
-    #[error("{} is damaged: {cause}; download it again", path.display())]
-    Damaged { path: PathBuf, cause: String },
-    #[error("{} cannot be reproduced exactly: {cause}", path.display())]
-    Unsupported { path: PathBuf, cause: String },
-    #[error("the tokenizer failed: {0}")]
-    Engine(String),
-}
 
 pub struct Tokenizer {
     engine: Engine,
     long_text_cuts: Option<LongTextCuts>,
+    special: SpecialTokens,
+    chat: ChatFormat,
+    hints: Hints,
     markers: FxHashSet<u32>,
+    special_ids: FxHashSet<u32>,
     fingerprint: u128,
 }
 
+/// What the config asks of those who truncate, pad and decode. None of it changes `encode`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Hints {
+    pub max_length: Option<u64>,
+    pub truncates_left: bool,
+    pub pads_left: bool,
+    /// Spaces before punctuation are to be removed from decoded text.
+    pub cleans_up_spaces: bool,
+}
+
+impl Hints {
+    fn new(config: &Config, engine: &Engine) -> Self {
+        let is_left = |side| config.other.get(side).is_some_and(|side| side == "left");
+        Self {
+            max_length: config.model_max_length.as_u64(),
+            truncates_left: is_left("truncation_side"),
+            pads_left: config
+                .other
+                .get("padding_side")
+                .map_or(config.adds_bos_and_eos().is_some(), |side| side == "left"),
+            // Byte-level text comes back as it was, so a clean-up could only damage it.
+            cleans_up_spaces: config.clean_up_tokenization_spaces == Some(true)
+                && matches!(engine, Engine::General(_)),
+        }
+    }
+}
+
 impl Tokenizer {
+    /// Loads from a folder if `source` is one, and else from a hub's cache or the hub.
+    pub fn from_pretrained(source: &str) -> Result<Self, Error> {
+        Self::from_folder(&locate(source)?)
+    }
+
     /// Loads the tokenizer in a model's folder.
     pub fn from_folder(folder: &Path) -> Result<Self, Error> {
         folder::load(folder)
@@ -53,11 +81,27 @@ impl Tokenizer {
         wordlist::build(words)
     }
 
-    fn new(engine: Engine, long_text_cuts: Option<LongTextCuts>, fingerprint: u128) -> Self {
-        // Some vocabularies add runs of spaces as tokens, and those are ordinary text.
-        let added = engine.added_tokens().into_iter();
-        let markers = added.filter(|(_, text)| !text.trim().is_empty()).map(|(id, _)| id).collect();
-        Self { engine, long_text_cuts, markers, fingerprint }
+    fn new(engine: Engine, fingerprint: u128) -> Self {
+        let added = engine.added_tokens();
+        Self {
+            // Some vocabularies add runs of spaces as tokens, and those are ordinary text.
+            markers: added
+                .iter()
+                .filter(|(_, text, _)| !text.trim().is_empty())
+                .map(|token| token.0)
+                .collect(),
+            special_ids: added
+                .iter()
+                .filter(|(_, _, special)| *special)
+                .map(|token| token.0)
+                .collect(),
+            engine,
+            long_text_cuts: None,
+            special: SpecialTokens::default(),
+            chat: ChatFormat::default(),
+            hints: Hints::default(),
+            fingerprint,
+        }
     }
 
     /// Markers in the text become their ids. Nothing is added, not even BOS.
@@ -74,18 +118,95 @@ impl Tokenizer {
         Ok(ids)
     }
 
+    /// With what a server adds to a completion's prompt, such as BOS.
+    pub fn encode_with_special_tokens(&self, text: &str) -> Result<Vec<u32>, Error> {
+        Ok(self.special.surround(self.encode(text)?))
+    }
+
     pub fn count(&self, text: &str) -> Result<usize, Error> {
         Ok(self.encode(text)?.len())
     }
 
-    /// Markers are kept, and bytes that are not UTF-8 become U+FFFD.
+    /// Markers are kept, bytes that are not UTF-8 become U+FFFD, and unknown ids are left out.
     pub fn decode(&self, ids: &[u32]) -> Result<String, Error> {
         self.engine.decode(ids)
+    }
+
+    pub fn decode_without_special_tokens(&self, ids: &[u32]) -> Result<String, Error> {
+        self.decode(&ids.iter().copied().filter(|&id| !self.is_special(id)).collect::<Vec<_>>())
+    }
+
+    /// Takes tokens as the vocabulary spells them.
+    pub fn decode_tokens(&self, tokens: Vec<String>) -> Result<String, Error> {
+        self.engine.decode_tokens(tokens)
+    }
+
+    /// The prompt for a conversation, by `template` if given and else by the model's own.
+    pub fn render_chat(
+        &self,
+        chat: &Chat,
+        template: Option<&ChatTemplate>,
+    ) -> Result<String, Error> {
+        self.chat.render(chat, template, &self.special)
+    }
+
+    /// A template writes its own BOS, so none is added.
+    pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>, Error> {
+        self.encode(&self.render_chat(chat, None)?)
+    }
+
+    /// Whether the model has a template or a built-in format.
+    pub fn can_chat(&self) -> bool {
+        self.chat.exists()
+    }
+
+    /// The source of the model's usual template.
+    pub fn chat_template(&self) -> Option<&str> {
+        self.chat.default_source()
+    }
+
+    pub fn token_to_id(&self, token: &str) -> Option<u32> {
+        self.engine.token_to_id(token)
+    }
+
+    /// The token as the vocabulary spells it, such as `Ġthe`.
+    pub fn id_to_token(&self, id: u32) -> Option<String> {
+        self.engine.id_to_token(id)
+    }
+
+    /// With the added tokens.
+    pub fn vocabulary_size(&self) -> usize {
+        self.engine.sizes().1
+    }
+
+    pub fn base_vocabulary_size(&self) -> usize {
+        self.engine.sizes().0
+    }
+
+    /// Each one's id and text, in the order of the ids.
+    pub fn added_tokens(&self) -> Vec<(u32, String)> {
+        let mut tokens: Vec<_> =
+            self.engine.added_tokens().into_iter().map(|(id, text, _)| (id, text)).collect();
+        tokens.sort_unstable();
+        tokens
+    }
+
+    pub fn special_tokens(&self) -> &SpecialTokens {
+        &self.special
+    }
+
+    pub fn hints(&self) -> Hints {
+        self.hints
     }
 
     /// Whether `id` is a control token, such as `<|im_end|>`, rather than text.
     pub fn is_marker(&self, id: u32) -> bool {
         self.markers.contains(&id)
+    }
+
+    /// Whether `id` is a marker that servers leave out of replies. `<think>` seldom is.
+    pub fn is_special(&self, id: u32) -> bool {
+        self.special_ids.contains(&id)
     }
 
     /// If the tokenizer cuts text after every so many characters, even inside a word: how many.
@@ -97,4 +218,10 @@ impl Tokenizer {
     pub fn fingerprint(&self) -> String {
         format!("{:032x}", self.fingerprint)
     }
+}
+
+/// The threads that one long text is spread over. The first call, or the first `encode`, fixes
+/// the number from `FASTOKENS_BPE_THREADS`, or else from the cores.
+pub fn engine_threads() -> usize {
+    fastokens::fanout::threads()
 }

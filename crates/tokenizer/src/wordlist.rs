@@ -26,9 +26,10 @@ pub(crate) fn build<'a>(words: impl IntoIterator<Item = &'a str>) -> Tokenizer {
     }
     let mut ranks: Vec<_> = ranks.into_iter().collect();
     ranks.sort_unstable_by_key(|&(_, rank)| rank);
-    let config = TiktokenConfig::new(TiktokenConfig::cl100k_base().pattern, Vec::new());
-    let engine = Engine::from_ranks(&ranks, config).expect("every token merges two earlier ones");
-    Tokenizer::new(engine, None, fingerprint.digest128())
+    let pattern = TiktokenConfig::cl100k_base().pattern;
+    let engine =
+        Engine::from_ranks(&ranks, &pattern, &[]).expect("every token merges two earlier ones");
+    Tokenizer::new(engine, fingerprint.digest128())
 }
 
 /// Adds merges until `word` is one token. They rank last, so earlier words stay whole.

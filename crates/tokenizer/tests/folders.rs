@@ -4,7 +4,7 @@ use base64::Engine;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokendyno_tokenizer::Tokenizer;
+use tokendyno_tokenizer::{Chat, Tokenizer};
 
 fn folder(files: &[(&str, String)]) -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -40,6 +40,58 @@ fn word_level() -> Value {
         "pre_tokenizer": { "type": "Whitespace" },
         "model": { "type": "WordLevel", "unk_token": "?", "vocab": { "?": 0, "one": 1, "two": 2 } },
     })
+}
+
+fn merged(class: &str, merges: &str) -> Vec<(&'static str, String)> {
+    let vocabulary = json!({ "a": 0, "b": 1, "c": 2, "ab": 3, "abc": 4, "<|endoftext|>": 5 });
+    vec![
+        ("vocab.json", vocabulary.to_string()),
+        ("merges.txt", merges.into()),
+        ("tokenizer_config.json", json!({ "tokenizer_class": class }).to_string()),
+        ("added_tokens.json", json!({ "<x>": 6 }).to_string()),
+    ]
+}
+
+#[test]
+fn a_vocabulary_with_merges_gets_its_pipeline_and_tokens_from_its_class() {
+    let gpt2 =
+        load(&merged("GPT2TokenizerFast", "\u{feff}#version: 0.2\r\na b\r\n\r\nab c")).unwrap();
+    assert_eq!(gpt2.encode("abc<|endoftext|>ab<x>").unwrap(), [4, 5, 3, 6]);
+    assert_eq!(gpt2.special_tokens().get("eos_token"), Some("<|endoftext|>"));
+}
+
+#[test]
+fn only_some_classes_let_the_config_decide_on_bos() {
+    for (class, add_bos, expected) in [
+        ("LlamaTokenizerFast", Value::Null, &[2, 1][..]),
+        ("GemmaTokenizer", false.into(), &[1]),
+        ("PreTrainedTokenizerFast", true.into(), &[1]),
+    ] {
+        let config = json!({ "tokenizer_class": class, "add_bos_token": add_bos, "bos_token": { "content": "two" } });
+        let files = [
+            ("tokenizer.json", word_level().to_string()),
+            ("tokenizer_config.json", config.to_string()),
+        ];
+        assert_eq!(load(&files).unwrap().encode_with_special_tokens("one").unwrap(), expected);
+    }
+}
+
+#[test]
+fn the_template_file_wins_then_the_named_templates_and_a_broken_one_spares_text() {
+    let named = json!([{ "name": "tool_use", "template": "tools" }, { "name": "default", "template": "plain" }]);
+    let mut files = vec![
+        ("tokenizer.json", word_level().to_string()),
+        ("tokenizer_config.json", json!({ "chat_template": named }).to_string()),
+    ];
+    let render = |files: &[_], tools| {
+        load(files).unwrap().render_chat(&Chat { tools, ..Chat::default() }, None)
+    };
+    assert_eq!(
+        [None, Some(vec![])].map(|tools| render(&files, tools).unwrap()),
+        ["plain", "tools"]
+    );
+    files.push(("chat_template.jinja", "{% if".into()));
+    assert!(render(&files, None).unwrap_err().to_string().contains("syntax error"));
 }
 
 #[test]
@@ -83,8 +135,15 @@ fn each_fault_has_its_own_message() {
         (vec![], "neither tokenizer.json nor tiktoken.model"),
         (vec![("tiktoken.model", ranks())], "does not say how to split text"),
         (vec![config.clone()], "needs its tiktoken.model"),
-        (vec![("tiktoken.model", cut_at_a_line), config], "tiktoken.model is damaged"),
-        (vec![("tokenizer.json", "{\"model\":".into())], "tokenizer.json is damaged"),
+        (vec![("tiktoken.model", cut_at_a_line), config], "tiktoken.model is truncated"),
+        (vec![("tokenizer.json", "{\"model\":".into())], "tokenizer.json is truncated"),
+        (vec![("tokenizer.json", "{\"model\" 1}".into())], "tokenizer.json is damaged"),
+        (vec![("tokenizer.json", "{}".into())], "it has no model"),
+        (vec![("tokenizer.json", r#"{"model":{"dropout":0.1}}"#.into())], "makes the ids random"),
+        (vec![("tokenizer.model", String::new())], "we do not read this format"),
+        (merged("Other", "a b\nab c"), "names neither"),
+        (merged("GPT2Tokenizer", "a b\n"), "merges.txt is truncated"),
+        (merged("GPT2Tokenizer", "a c\nab c\n"), "merges.txt is damaged: line 1"),
         (
             vec![("tokenizer.json", "version https://git-lfs.github.com/spec/v1".into())],
             "Git LFS pointer",

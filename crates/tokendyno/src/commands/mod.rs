@@ -4,14 +4,19 @@ pub mod demo;
 pub mod report;
 pub mod run;
 pub mod sim;
+pub mod tokenizer;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tokendyno_plan::{ApiKey, BUILTIN_TOKENIZER, Plan};
 
 use crate::preflight::Order;
+
+const DEFAULT_URL: &str = "http://127.0.0.1:8000";
+const TOKENIZER_HELP: &str =
+    "A model's folder, a hub id as [modelscope:]ORG/NAME[@REVISION], or `builtin`";
 
 /// Where a measurement's results go.
 #[derive(Args)]
@@ -47,11 +52,27 @@ fn api_key(given: Option<&str>) -> Result<Option<ApiKey>> {
 }
 
 /// A tokenizer's source, in a form that means the same from any folder.
-fn tokenizer_source(given: &str) -> Result<String> {
-    if given == BUILTIN_TOKENIZER || !Path::new(given).exists() {
+fn tokenizer_source(given: &str, revision: Option<&str>) -> Result<String> {
+    let is_local = Path::new(given).exists();
+    if let Some(revision) = revision {
+        ensure!(
+            !is_local && given != BUILTIN_TOKENIZER && !given.contains('@'),
+            "--tokenizer-revision applies to a hub id that has none, and {given} is not one; leave it out"
+        );
+        return Ok(format!("{given}@{revision}"));
+    }
+    if given == BUILTIN_TOKENIZER || !is_local {
         return Ok(given.into());
     }
     Ok(std::path::absolute(given)?.to_string_lossy().into())
+}
+
+/// Likewise for a dataset.
+fn dataset_source(given: &Path) -> Result<PathBuf> {
+    Ok(match crate::sources::hub_name(given) {
+        Some(_) => given.into(),
+        None => std::path::absolute(given)?,
+    })
 }
 
 /// Small enough that every JSON reader keeps it exact.

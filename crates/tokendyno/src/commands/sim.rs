@@ -9,7 +9,7 @@ use signal_hook::iterator::Signals;
 use tokendyno_plan::{BUILTIN_TOKENIZER, Seconds};
 use tokendyno_sim::{CacheSize, Config, Costs, ReplyShape, Server, Timing};
 
-use crate::{Exit, output, preflight};
+use crate::{Exit, output, sources};
 
 /// Serve a simulated model with an OpenAI-compatible API, on loopback
 ///
@@ -26,8 +26,7 @@ pub struct Flags {
     /// The names to answer to
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_values_t = Config::default().models)]
     model: Vec<String>,
-    /// A folder with tokenizer.json or Kimi's tiktoken.model
-    #[arg(long, value_name = "DIR", default_value = BUILTIN_TOKENIZER)]
+    #[arg(long, value_name = "ID_OR_DIR", help = super::TOKENIZER_HELP, default_value = BUILTIN_TOKENIZER)]
     tokenizer: String,
     /// How replies are timed [default: batched, or fixed if --ttft or --itl is given]
     #[arg(long)]
@@ -137,7 +136,7 @@ struct ReplyFlags {
 
 pub fn execute(flags: Flags) -> Result<Exit> {
     let config = flags.into_config()?;
-    let tokenizer = Arc::new(preflight::load_tokenizer(&config.tokenizer_source)?);
+    let tokenizer = Arc::new(sources::load_tokenizer(&config.tokenizer_source)?);
     tokendyno_os::raise_file_limit()?;
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let server = Server::start(config, tokenizer)?;
@@ -155,7 +154,7 @@ impl Flags {
         Ok(Config {
             port: self.port,
             models: self.model,
-            tokenizer_source: super::tokenizer_source(&self.tokenizer)?,
+            tokenizer_source: super::tokenizer_source(&self.tokenizer, None)?,
             context_limit: self
                 .context_limit
                 .unwrap_or(whole_blocks.clamp(2, defaults.context_limit.into()) as u32),

@@ -1,10 +1,15 @@
 //! The product as a whole, with no data from outside the repository.
 
+mod agreement;
+mod convert;
+mod hub;
 mod measurement;
+mod model;
 mod refusals;
 mod runs;
 mod scripted;
 mod sim;
+mod stand_in;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,8 +1,6 @@
 //! `run` against a server that shows what it was sent.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -11,6 +9,7 @@ use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::stand_in;
 use crate::support::{Run, assert_mentions, text, tokendyno, warning_kinds};
 
 const KEY: &str = "sk-do-not-print-0123456789";
@@ -19,49 +18,15 @@ const ONE: &str = "--model m --tokenizer builtin --requests 1 --output-tokens 1"
 /// A request's head and body, in return for which a server gives a status and a body.
 type Answer = dyn Fn(&str, &str) -> (u16, String) + Send + Sync;
 
-fn answer_all(socket: impl Read + Write, answer: &Answer) -> std::io::Result<()> {
-    let mut reader = BufReader::new(socket);
-    loop {
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            if reader.read_line(&mut head)? == 0 {
-                return Ok(());
-            }
-        }
-        let lowercase = head.to_lowercase();
-        let length = lowercase.lines().find_map(|line| line.strip_prefix("content-length: "));
-        let mut body = String::new();
-        reader
-            .by_ref()
-            .take(length.map_or(0, |length| length.parse().unwrap()))
-            .read_to_string(&mut body)?;
-        let (status, reply) =
-            if head.starts_with("GET") { (404, String::new()) } else { answer(&head, &body) };
-        write!(
-            reader.get_mut(),
-            "HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{reply}",
-            reply.len()
-        )?;
-    }
-}
-
 fn serve(tls: Option<Arc<rustls::ServerConfig>>, answer: Arc<Answer>) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    thread::spawn(move || {
-        for socket in listener.incoming().flatten() {
-            let (tls, answer) = (tls.clone(), Arc::clone(&answer));
-            thread::spawn(move || {
-                match tls.map(|tls| rustls::ServerConnection::new(tls).unwrap()) {
-                    Some(session) => {
-                        answer_all(rustls::StreamOwned::new(session, socket), &*answer)
-                    }
-                    None => answer_all(socket, &*answer),
-                }
-            });
-        }
-    });
-    port
+    stand_in::serve_on(tls, move |asked| {
+        let (status, body) = if asked.head.starts_with("GET") {
+            (404, String::new())
+        } else {
+            answer(&asked.head, &asked.body)
+        };
+        stand_in::reply(status, &[], &body)
+    })
 }
 
 fn success(content: &str) -> (u16, String) {

@@ -1,6 +1,8 @@
-//! The extra suite, which needs real traces, tokenizers and captures. See docs/testing.md.
+//! The extra suite, which needs real traces, tokenizers and captures, and the hub.
+//! See docs/testing.md.
 
 mod captures;
+mod hub;
 mod oracle;
 mod prompts;
 mod replay;
@@ -36,6 +38,10 @@ const FAMILIES: [&str; 9] = [
     "glm-4.5",
 ];
 
+/// A family of the data, or a hub id.
 fn tokenizer_folder(family: &str) -> PathBuf {
+    if family.contains('/') {
+        return tokendyno_tokenizer::locate(&format!("hf:{family}")).unwrap();
+    }
     data(&format!("tokenizers/{family}"))
 }

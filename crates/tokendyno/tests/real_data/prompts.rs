@@ -34,7 +34,7 @@ impl Judge {
 
     fn playbook(&self, dataset: Dataset, cache_bust: CacheBust) -> Playbook {
         let pool = TextPool::new(Arc::clone(&self.tokenizer), &generated_text(7), 7).unwrap();
-        assert!(pool.splices_exactly());
+        assert!(pool.splices_exactly() && pool.adds_up_in_chat());
         Playbook::new(dataset, pool, cache_bust, 7)
     }
 
@@ -103,7 +103,8 @@ fn prompts_that_kimi_cuts_into_windows_are_still_exact() {
 
 #[test]
 fn every_other_family_is_exact_too() {
-    for family in FAMILIES.into_iter().filter(|family| !family.starts_with("kimi")) {
+    let from_the_hub = ["google-t5/t5-small", "openai-community/gpt2"];
+    for family in FAMILIES.into_iter().filter(|family| *family != "kimi-k2.5").chain(from_the_hub) {
         let mut judge = Judge::of(family);
         judge.check_trace("made_timing");
         judge.check_synthetic(4000, 20);

@@ -2,7 +2,7 @@
 #![allow(dead_code)]
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
@@ -75,6 +75,12 @@ pub fn finish(command: &mut Command) -> Printed {
     command.output().unwrap().into()
 }
 
+pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Printed {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_ref()).and_then(|()| file.rewind()).unwrap();
+    finish(command.stdin(file))
+}
+
 /// A measuring command that has ended, and its run directory.
 pub struct Run {
     pub printed: Printed,
@@ -125,7 +131,11 @@ pub fn json(path: &Path) -> Value {
 }
 
 pub fn json_lines(path: &Path) -> Vec<Value> {
-    text(path).split_terminator('\n').map(|line| serde_json::from_str(line).unwrap()).collect()
+    parse_lines(&text(path))
+}
+
+pub fn parse_lines(text: &str) -> Vec<Value> {
+    text.split_terminator('\n').map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 pub fn warning_kinds(summary: &Value) -> Vec<&str> {

@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use rand::seq::SliceRandom;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokendyno_tokenizer::Tokenizer;
+use serde_json::json;
+use tokendyno_tokenizer::{Chat, Tokenizer};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::passage::{Key, Passage};
@@ -15,6 +16,7 @@ pub(super) const MAX_PHRASE_CHARS: u32 = 32;
 /// With this many phrases, four of them spell any key. With `MAX_PHRASES`, three do.
 const MIN_PHRASES: usize = 1 << 12;
 const MAX_PHRASES: usize = 1 << 16;
+const SAMPLES: u32 = 48;
 
 /// Text that is tokenized and escaped once, and then only copied.
 pub struct TextPool {
@@ -168,27 +170,44 @@ impl TextPool {
         Ok(found)
     }
 
-    /// Encodes sample passages, trimmed as by a chat template, with and without a marker.
+    /// Whether the model's chat template adds the same number of tokens to every message.
+    /// Also true if there is no template that takes one plain message.
+    pub fn adds_up_in_chat(&self) -> bool {
+        let added = (0..SAMPLES).filter_map(|number| {
+            let (text, tokens) = self.sample(number).ok()?;
+            let chat = Chat::to_answer(vec![json!({ "role": "user", "content": text })]);
+            Some(self.tokenizer.encode_chat(&chat).ok()?.len().wrapping_sub(tokens))
+        });
+        added.collect::<FxHashSet<_>>().len() <= 1
+    }
+
+    /// Encodes the samples, trimmed as by a chat template.
     fn check_samples(&self) -> Result<(), Error> {
-        for sample in 0..48u32 {
-            let mut escaped = Vec::new();
-            let mut passage = Passage::new(self, &mut escaped);
-            if sample % 3 == 1 {
-                passage.push_marker("[rid:0123456789ab]\n\n");
-            }
-            for block in 0..sample % 16 {
-                passage.push(Key::new(sample, block), 64);
-            }
-            passage.push(Key::new(sample, 16), sample + 1);
-            if sample % 3 == 2 {
-                passage.push_marker("\n\n[rid:0123456789ab]");
-            }
-            let wanted = passage.finish()? as usize;
-            let actual = self.tokenizer.count(unescape(&escaped).trim())?;
+        for number in 0..SAMPLES {
+            let (text, wanted) = self.sample(number)?;
+            let actual = self.tokenizer.count(text.trim())?;
             if actual != wanted {
                 return Err(Error::Inexact { wanted, actual });
             }
         }
         Ok(())
+    }
+
+    /// A passage with a marker before it, after it or not at all, and the count that it claims.
+    fn sample(&self, number: u32) -> Result<(String, usize), Error> {
+        let mut escaped = Vec::new();
+        let mut passage = Passage::new(self, &mut escaped);
+        if number % 3 == 1 {
+            passage.push_marker("[rid:0123456789ab]\n\n");
+        }
+        for block in 0..number % 16 {
+            passage.push(Key::new(number, block), 64);
+        }
+        passage.push(Key::new(number, 16), number + 1);
+        if number % 3 == 2 {
+            passage.push_marker("\n\n[rid:0123456789ab]");
+        }
+        let tokens = passage.finish()? as usize;
+        Ok((unescape(&escaped), tokens))
     }
 }

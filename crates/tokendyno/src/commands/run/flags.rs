@@ -9,7 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use tokendyno_plan::{Api, CacheBust, HeaderName, InvalidValue, Seconds, UsageReports};
 
-use crate::commands::OutputFlags;
+use crate::commands::{OutputFlags, TOKENIZER_HELP};
 
 /// Measure a server with agentic traces or synthetic prompts
 ///
@@ -50,10 +50,11 @@ pub struct ServerFlags {
     /// The model; a trace's models map onto a list in order [default: the server's first]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub model: Vec<String>,
-    /// A folder with tokenizer.json or Kimi's tiktoken.model, or `builtin` [default: the folder
-    /// that the server names, if it is on this machine]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "ID_OR_DIR", help = format!("{TOKENIZER_HELP} [default: what the server names]"))]
     pub tokenizer: Option<String>,
+    /// A branch, tag or commit of a hub id; the same as ID@REVISION
+    #[arg(long, value_name = "REVISION", requires = "tokenizer")]
+    pub tokenizer_revision: Option<String>,
     /// Sent as a bearer token, and never stored
     #[arg(long, value_name = "KEY", env = "OPENAI_API_KEY", hide_env_values = true)]
     pub api_key: Option<String>,
@@ -81,7 +82,7 @@ pub struct ServerFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Workload")]
 pub struct WorkloadFlags {
-    /// Replay Weka traces: a file, a folder or JSON Lines
+    /// Replay Weka traces: a file, a folder, JSON Lines, or hf:ORG/NAME[/FILE][@REVISION]
     #[arg(long, value_name = "PATH", conflicts_with_all = ["generate_traces", "trace_scale", "input_tokens", "output_tokens"])]
     pub trace: Option<PathBuf>,
     /// Replay this many generated traces, shaped like real ones
@@ -96,7 +97,7 @@ pub struct WorkloadFlags {
     /// The length of their replies [default: 128]
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
     pub output_tokens: Option<NonZeroU32>,
-    /// Cut prompts from this text file or folder, not from generated text
+    /// Cut prompts from this text file, folder or hf:ORG/NAME/FILE, not from generated text
     #[arg(long, value_name = "PATH")]
     pub corpus: Option<PathBuf>,
     /// The same seed gives the same prompts [default: a new one, so that no run hits another's cache]

@@ -1,16 +1,14 @@
 //! Lays `run`'s flags over a stored plan, or over the defaults.
 
 use std::num::NonZeroU32;
-use std::path::absolute;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokendyno_plan::{Api, Pacing, Plan, Replay, Target, TraceSource, Workload};
 use tokendyno_record::StoredPlan;
 
 use super::flags::{Flags, LoadFlags, ReplayFlags, ServerFlags, WorkloadFlags};
-use crate::commands::{draw_seed, tokenizer_source};
+use crate::commands::{DEFAULT_URL, dataset_source, draw_seed, tokenizer_source};
 
-const DEFAULT_URL: &str = "http://127.0.0.1:8000";
 const DEFAULT_INPUT_TOKENS: NonZeroU32 = NonZeroU32::new(1024).unwrap();
 const DEFAULT_OUTPUT_TOKENS: NonZeroU32 = NonZeroU32::new(128).unwrap();
 const MAX_IO_THREADS: u32 = 256;
@@ -37,7 +35,9 @@ pub fn plan(flags: &Flags, earlier: Option<&StoredPlan>) -> Result<Plan> {
         }
     };
     apply_server(&flags.server, &mut plan.target)?;
-    set(&mut plan.tokenizer, flags.server.tokenizer.as_deref().map(tokenizer_source).transpose()?);
+    if let Some(given) = &flags.server.tokenizer {
+        plan.tokenizer = tokenizer_source(given, flags.server.tokenizer_revision.as_deref())?;
+    }
     apply_workload(&flags.workload, &mut plan)?;
     match &mut plan.workload {
         Workload::Traces { replay, .. } => apply_replay(&flags.replay, replay),
@@ -88,7 +88,7 @@ fn apply_workload(flags: &WorkloadFlags, plan: &mut Plan) -> Result<()> {
     let replay = plan.workload.replay().copied().unwrap_or_default();
     if let Some(path) = &flags.trace {
         plan.workload =
-            Workload::Traces { source: TraceSource::Weka { path: absolute(path)? }, replay };
+            Workload::Traces { source: TraceSource::Weka { path: dataset_source(path)? }, replay };
     } else if let Some(traces) = flags.generate_traces {
         let scale = match plan.workload {
             Workload::Traces { source: TraceSource::Generated { scale, .. }, .. } => scale,
@@ -114,7 +114,7 @@ fn apply_workload(flags: &WorkloadFlags, plan: &mut Plan) -> Result<()> {
         (_, Some(_)) => bail!("--trace-scale needs --generate-traces"),
         (_, None) => {}
     }
-    set(&mut plan.corpus, flags.corpus.as_ref().map(absolute).transpose()?.map(Some));
+    set(&mut plan.corpus, flags.corpus.as_deref().map(dataset_source).transpose()?.map(Some));
     set(&mut plan.seed, flags.seed);
     Ok(())
 }

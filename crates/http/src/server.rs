@@ -1,0 +1,114 @@
+//! Calls to the server under test. Like the load itself, they follow no redirect and use no proxy.
+
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+use serde::Deserialize;
+use serde_json::Value;
+use tokendyno_plan::{ApiKey, BaseUrl};
+use ureq::http::Response;
+use ureq::{Agent, Body, RequestBuilder};
+
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
+/// A cold server compiles kernels for its first generation.
+const POST_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_MESSAGE_CHARS: usize = 200;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach {url}: {cause}; check --url, and that the server is up")]
+    Unreachable { url: String, cause: String },
+    #[error(
+        "cannot trust {url}: {cause}; to trust your own authority, set SSL_CERT_FILE to its certificate"
+    )]
+    Untrusted { url: String, cause: String },
+    #[error("{url} answers 401 Unauthorized; give a valid key with --api-key or OPENAI_API_KEY")]
+    Unauthorized { url: String },
+}
+
+/// An entry of `/v1/models`.
+#[derive(Debug, Deserialize)]
+pub struct ServedModel {
+    pub id: String,
+    pub owned_by: Option<String>,
+    /// Where the server loaded it from.
+    pub root: Option<String>,
+    max_model_len: Option<u64>,
+    meta: Option<LlamaCppMeta>,
+}
+
+#[derive(Debug, Deserialize)]
+struct LlamaCppMeta {
+    n_ctx: Option<u64>,
+}
+
+impl ServedModel {
+    pub fn context_limit(&self) -> Option<u64> {
+        self.max_model_len.or(self.meta.as_ref().and_then(|meta| meta.n_ctx))
+    }
+}
+
+pub enum Answer {
+    Json(Value),
+    /// The status, and the start of what the server said, without the API key.
+    Refused(String),
+}
+
+pub struct Server {
+    url: BaseUrl,
+    key: Option<ApiKey>,
+    agent: Agent,
+}
+
+impl Server {
+    pub fn new(url: &BaseUrl, key: Option<&ApiKey>, roots: &[CertificateDer<'static>]) -> Self {
+        // Calls are few, and a kept connection could have gone stale between them.
+        let agent = crate::direct(roots).max_idle_connections(0).build().new_agent();
+        Self { url: url.clone(), key: key.cloned(), agent }
+    }
+
+    /// The list is empty if the server does not tell.
+    pub fn models(&self) -> Result<Vec<ServedModel>, Error> {
+        let request = self.agent.get(format!("{}/v1/models", self.url));
+        Ok(match self.read(self.prepare(request, LIST_TIMEOUT).call())? {
+            Answer::Json(list) => Vec::deserialize(&list["data"]).unwrap_or_default(),
+            Answer::Refused(_) => Vec::new(),
+        })
+    }
+
+    pub fn post(&self, route: &str, body: &Value) -> Result<Answer, Error> {
+        let request = self.agent.post(format!("{}{route}", self.url));
+        let request = self.prepare(request, POST_TIMEOUT).content_type("application/json");
+        self.read(request.send(body.to_string()))
+    }
+
+    fn prepare<B>(&self, request: RequestBuilder<B>, timeout: Duration) -> RequestBuilder<B> {
+        let request = request.config().timeout_global(Some(timeout)).build();
+        match &self.key {
+            Some(key) => request.header("Authorization", key.authorization()),
+            None => request,
+        }
+    }
+
+    fn read(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Answer, Error> {
+        let url = self.url.to_string();
+        let mut response = match response.map_err(|error| crate::explain(&error)) {
+            Ok(response) => response,
+            Err((cause, true)) => return Err(Error::Untrusted { url, cause }),
+            Err((cause, false)) => return Err(Error::Unreachable { url, cause }),
+        };
+        // A 403 can come from a key that may generate but not list, so it decides nothing.
+        let status = response.status();
+        if status == 401 {
+            return Err(Error::Unauthorized { url });
+        }
+        let body = response.body_mut().read_to_vec().unwrap_or_default();
+        if let Some(json) = serde_json::from_slice(&body).ok().filter(|_| status.is_success()) {
+            return Ok(Answer::Json(json));
+        }
+        let said = String::from_utf8_lossy(&body);
+        let said = self.key.as_ref().map_or_else(|| said.to_string(), |key| key.redact(&said));
+        let said: String = said.trim().chars().take(MAX_MESSAGE_CHARS).collect();
+        Ok(Answer::Refused(format!("HTTP {} {said}", status.as_u16()).trim_end().into()))
+    }
+}

@@ -1,0 +1,145 @@
+//! What the environment says about each hub, under the names that the hub's own client reads.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use tokendyno_http::Credentials;
+use url::Url;
+
+use crate::{Error, Hub};
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Settings {
+    pub endpoint: Url,
+    pub cache: PathBuf,
+    pub token: Option<String>,
+    pub offline: bool,
+    /// How long a transfer may be silent.
+    pub patience: Duration,
+}
+
+/// The variables that messages advise to set.
+impl Hub {
+    pub(crate) fn token_variable(self) -> &'static str {
+        match self {
+            Self::HuggingFace => "HF_TOKEN",
+            Self::ModelScope => "MODELSCOPE_API_TOKEN",
+        }
+    }
+
+    pub(crate) fn cache_variable(self) -> &'static str {
+        match self {
+            Self::HuggingFace => "HF_HUB_CACHE",
+            Self::ModelScope => "MODELSCOPE_CACHE",
+        }
+    }
+
+    pub(crate) fn endpoint_variable(self) -> &'static str {
+        match self {
+            Self::HuggingFace => "HF_ENDPOINT",
+            Self::ModelScope => "MODELSCOPE_ENDPOINT",
+        }
+    }
+}
+
+/// Whoever has their server load from ModelScope means the same ids here.
+pub(crate) fn default_hub() -> Hub {
+    let switches = ["VLLM_USE_MODELSCOPE", "SGLANG_USE_MODELSCOPE"];
+    if switches.into_iter().any(is_on) { Hub::ModelScope } else { Hub::HuggingFace }
+}
+
+pub(crate) fn is_on(name: &str) -> bool {
+    text(name).is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))
+}
+
+impl Settings {
+    pub fn from_environment(hub: Hub) -> Result<Self, Error> {
+        let (endpoint, token) = (text(hub.endpoint_variable()), text(hub.token_variable()));
+        let cache = path(hub.cache_variable());
+        let user_cache = || Some(env::home_dir()?.join(".cache"));
+        let (endpoint, token, cache) = match hub {
+            Hub::HuggingFace => {
+                let home = path("HF_HOME").or_else(|| {
+                    Some(path("XDG_CACHE_HOME").or_else(user_cache)?.join("huggingface"))
+                });
+                let token_file =
+                    path("HF_TOKEN_PATH").or_else(|| Some(home.as_ref()?.join("token")));
+                (
+                    endpoint.unwrap_or_else(|| "huggingface.co".into()),
+                    token
+                        .or_else(|| text("HUGGING_FACE_HUB_TOKEN"))
+                        .or_else(|| saved(&token_file?)),
+                    cache
+                        .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
+                        .or_else(|| Some(home?.join("hub"))),
+                )
+            }
+            Hub::ModelScope => (
+                endpoint
+                    .or_else(|| text("MODELSCOPE_DOMAIN"))
+                    .unwrap_or_else(|| "modelscope.cn".into()),
+                token,
+                cache.or_else(|| Some(user_cache()?.join("modelscope"))),
+            ),
+        };
+        let bad = |problem: String| Error::BadSetting(problem);
+        if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            let variable = hub.token_variable();
+            return Err(bad(format!(
+                "{variable} has a character that no token has; copy it again"
+            )));
+        }
+        let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        Ok(Self {
+            endpoint: address(&endpoint).ok_or_else(|| {
+                bad(format!("{} is not an address; write https://HOST", hub.endpoint_variable()))
+            })?,
+            cache: cache.ok_or_else(|| {
+                bad(format!("there is no home folder for a cache; set {}", hub.cache_variable()))
+            })?,
+            token,
+            offline: is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
+            patience: seconds
+                .filter(|&seconds: &u32| seconds > 0)
+                .map_or(DEFAULT_PATIENCE, |seconds| Duration::from_secs(seconds.into())),
+        })
+    }
+
+    pub fn credentials(&self, hub: Hub) -> Credentials {
+        let mut headers = Vec::new();
+        if let Some(token) = &self.token {
+            headers.push(("Authorization", format!("Bearer {token}")));
+            if hub == Hub::ModelScope {
+                headers.push(("Cookie", format!("m_session_id={token}")));
+            }
+        }
+        Credentials { origin: self.endpoint.clone(), headers }
+    }
+}
+
+fn address(given: &str) -> Option<Url> {
+    let scheme = if given.contains("://") { "" } else { "https://" };
+    let url: Url = format!("{scheme}{given}").parse().ok()?;
+    ["http", "https"].contains(&url.scheme()).then_some(url)
+}
+
+fn text(name: &str) -> Option<String> {
+    trimmed(&env::var(name).ok()?)
+}
+
+fn saved(file: &Path) -> Option<String> {
+    trimmed(fs::read_to_string(file).ok()?.trim_start_matches('\u{feff}'))
+}
+
+fn trimmed(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// A manifest sets variables without a shell, so `~` may still be in one.
+fn path(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
+    let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
+    Some(in_home.unwrap_or(path))
+}

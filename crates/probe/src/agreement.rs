@@ -1,0 +1,178 @@
+//! Whether a server tokenizes as we do.
+
+use serde::Serialize;
+use tokendyno_http::Server;
+use tokendyno_tokenizer::{Chat, ChatTemplate, Tokenizer};
+
+use crate::difference::Sample;
+use crate::routes::{Asker, Route, Told};
+use crate::{Cause, Difference, Error, samples};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Agreement {
+    pub compared: Compared,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Compared {
+    Ids,
+    /// The server has no tokenize route. Equal counts can still hide wrong ids.
+    Counts,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub sample: &'static str,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+pub enum Outcome {
+    Same { tokens: usize },
+    Differs(Difference),
+    Unknown { reason: String },
+}
+
+impl Agreement {
+    /// Samples go from plain to involved, so the first to differ is nearest to the fault.
+    pub fn first_difference(&self) -> Option<(&'static str, &Difference)> {
+        self.findings.iter().find_map(|finding| match &finding.outcome {
+            Outcome::Differs(difference) => Some((finding.sample, difference)),
+            _ => None,
+        })
+    }
+
+    /// `None` if nothing could be compared.
+    pub fn agrees(&self) -> Option<bool> {
+        let is_known = |finding: &Finding| !matches!(finding.outcome, Outcome::Unknown { .. });
+        self.findings.iter().any(is_known).then(|| self.first_difference().is_none())
+    }
+}
+
+/// `prompt` is one like those of a run. No request asks for more than one token.
+pub fn check_tokenizer(
+    server: &Server,
+    model: Option<&str>,
+    tokenizer: &Tokenizer,
+    template: Option<&ChatTemplate>,
+    prompt: &str,
+) -> Result<Agreement, Error> {
+    let judge = Judge { asker: Asker { server, model }, tokenizer, template };
+    let (compared, outcomes) = match judge.asker.find_route()? {
+        Some(route) => (Compared::Ids, judge.by_ids(route, prompt)?),
+        None => (Compared::Counts, judge.by_counts(prompt)?),
+    };
+    let mut findings: Vec<_> =
+        outcomes.into_iter().map(|(sample, outcome)| Finding { sample, outcome }).collect();
+    blame_the_earliest(&mut findings);
+    Ok(Agreement { compared, findings })
+}
+
+/// Markers and chats differ anyway once something plainer does.
+fn blame_the_earliest(findings: &mut [Finding]) {
+    let mut earliest = None;
+    for finding in findings {
+        if let Outcome::Differs(Difference { cause, .. }) = &mut finding.outcome {
+            let earliest = *earliest.get_or_insert(*cause);
+            let is_about_bos = matches!(earliest, Cause::ExtraBos | Cause::MissingBos);
+            if matches!(cause, Cause::UnknownMarkers | Cause::ChatTemplate) && !is_about_bos {
+                *cause = earliest;
+            }
+        }
+    }
+}
+
+struct Judge<'a> {
+    asker: Asker<'a>,
+    tokenizer: &'a Tokenizer,
+    template: Option<&'a ChatTemplate>,
+}
+
+type Outcomes = Vec<(&'static str, Outcome)>;
+
+impl Judge<'_> {
+    fn by_ids(&self, route: Route, prompt: &str) -> Result<Outcomes, Error> {
+        let markers = samples::markers(self.tokenizer);
+        let texts = [
+            ("mixed scripts", Some(samples::MIXED_SCRIPTS), Sample::Text, false),
+            ("generated prompt", Some(prompt), Sample::Text, false),
+            ("markers", markers.as_deref(), Sample::Markers, false),
+            ("with BOS rules", Some("Hello, world."), Sample::Text, true),
+        ];
+        let mut outcomes = Vec::new();
+        for (name, text, sample, add_special) in texts {
+            let Some(text) = text else { continue };
+            let ours = match add_special || route == Route::Tgi {
+                true => self.tokenizer.encode_with_special_tokens(text)?,
+                false => self.tokenizer.encode(text)?,
+            };
+            outcomes.push((
+                name,
+                self.compare(&ours, self.asker.text_ids(route, text, add_special)?, sample),
+            ));
+        }
+        for (name, chat) in [
+            ("chat", samples::chat("What is 2 + 2?")),
+            ("chat with tools", samples::chat_with_tools()),
+        ] {
+            let outcome = match self.encode_chat(&chat) {
+                Ok(ours) => self.compare(&ours, self.asker.chat_ids(route, &chat)?, Sample::Chat),
+                Err(reason) => Outcome::Unknown { reason },
+            };
+            outcomes.push((name, outcome));
+        }
+        Ok(outcomes)
+    }
+
+    fn by_counts(&self, prompt: &str) -> Result<Outcomes, Error> {
+        let mut outcomes = Vec::new();
+        for (name, text) in
+            [("generated prompt", prompt), ("mixed scripts", samples::MIXED_SCRIPTS)]
+        {
+            let ours = self.tokenizer.encode_with_special_tokens(text)?.len();
+            outcomes.push((
+                name,
+                self.compare_counts(ours, self.asker.text_count(text)?, Sample::Text),
+            ));
+        }
+        let chat = samples::chat(prompt);
+        let outcome = match self.encode_chat(&chat) {
+            Ok(ours) => {
+                self.compare_counts(ours.len(), self.asker.chat_count(&chat)?, Sample::Chat)
+            }
+            Err(reason) => Outcome::Unknown { reason },
+        };
+        outcomes.push(("chat", outcome));
+        Ok(outcomes)
+    }
+
+    fn encode_chat(&self, chat: &Chat) -> Told<Vec<u32>> {
+        let text = self.tokenizer.render_chat(chat, self.template);
+        text.and_then(|text| self.tokenizer.encode(&text)).map_err(|error| error.to_string())
+    }
+
+    fn compare(&self, ours: &[u32], theirs: Told<Vec<u32>>, sample: Sample) -> Outcome {
+        outcome(
+            ours.len(),
+            theirs.map(|theirs| Difference::of_ids(ours, &theirs, sample, self.tokenizer)),
+        )
+    }
+
+    fn compare_counts(&self, ours: usize, theirs: Told<usize>, sample: Sample) -> Outcome {
+        outcome(
+            ours,
+            theirs.map(|theirs| Difference::of_counts(ours, theirs, sample, self.tokenizer)),
+        )
+    }
+}
+
+fn outcome(tokens: usize, difference: Told<Option<Difference>>) -> Outcome {
+    match difference {
+        Ok(difference) => difference.map_or(Outcome::Same { tokens }, Outcome::Differs),
+        Err(reason) => Outcome::Unknown { reason },
+    }
+}

@@ -1,0 +1,95 @@
+//! A small HTTP server whose every byte a test decides.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+#[derive(Clone, Debug)]
+pub struct Asked {
+    pub head: String,
+    pub body: String,
+}
+
+impl Asked {
+    pub fn target(&self) -> &str {
+        self.head.split(' ').nth(1).unwrap()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let mut fields = self.head.lines().filter_map(|line| line.split_once(": "));
+        fields.find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+}
+
+pub fn reply(status: u16, headers: &[(&str, &str)], body: &str) -> String {
+    let headers: String =
+        headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    format!("HTTP/1.1 {status} -\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
+}
+
+pub struct StandIn {
+    pub url: String,
+    log: Arc<Mutex<Vec<Asked>>>,
+}
+
+impl StandIn {
+    pub fn start(answer: impl Fn(&Asked) -> String + Send + Sync + 'static) -> Self {
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let shared = Arc::clone(&log);
+        let port = serve_on(None, move |asked| {
+            shared.lock().unwrap().push(asked.clone());
+            answer(asked)
+        });
+        Self { url: format!("http://127.0.0.1:{port}"), log }
+    }
+
+    /// The requests since the last call.
+    pub fn take_log(&self) -> Vec<Asked> {
+        std::mem::take(&mut self.log.lock().unwrap())
+    }
+}
+
+/// Returns the port. A reply with `Connection: close` ends its connection.
+pub fn serve_on(
+    tls: Option<Arc<rustls::ServerConfig>>,
+    answer: impl Fn(&Asked) -> String + Send + Sync + 'static,
+) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, answer) = (listener.local_addr().unwrap().port(), Arc::new(answer));
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let (tls, answer) = (tls.clone(), Arc::clone(&answer));
+            thread::spawn(move || {
+                match tls.map(|tls| rustls::ServerConnection::new(tls).unwrap()) {
+                    Some(session) => {
+                        answer_all(rustls::StreamOwned::new(session, socket), &*answer)
+                    }
+                    None => answer_all(socket, &*answer),
+                }
+            });
+        }
+    });
+    port
+}
+
+fn answer_all(socket: impl Read + Write, answer: &dyn Fn(&Asked) -> String) -> io::Result<()> {
+    let mut reader = BufReader::new(socket);
+    loop {
+        let mut asked = Asked { head: String::new(), body: String::new() };
+        while !asked.head.ends_with("\r\n\r\n") {
+            if reader.read_line(&mut asked.head)? == 0 {
+                return Ok(());
+            }
+        }
+        let length = asked.header("content-length").map_or(0, |length| length.parse().unwrap());
+        reader.by_ref().take(length).read_to_string(&mut asked.body)?;
+        let reply = answer(&asked);
+        let head = &reply[..reply.find("\r\n\r\n").unwrap() + 4];
+        let sent = if asked.head.starts_with("HEAD") { head } else { &reply };
+        reader.get_mut().write_all(sent.as_bytes())?;
+        if head.contains("Connection: close") {
+            return Ok(());
+        }
+    }
+}

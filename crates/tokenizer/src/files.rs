@@ -1,0 +1,103 @@
+//! Reads a folder's files, however they were saved, and tells what is wrong with one.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::Error;
+
+/// The largest real file has about 35 MB.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+pub(crate) struct Files<'a> {
+    pub folder: &'a Path,
+    fingerprint: Xxh3,
+}
+
+pub(crate) struct Text {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(folder: &'a Path) -> Self {
+        Self { folder, fingerprint: Xxh3::new() }
+    }
+
+    /// A broken link counts, so that a cache which lost a blob is not read as if it were whole.
+    pub fn has(&self, name: &str) -> bool {
+        self.folder.join(name).symlink_metadata().is_ok()
+    }
+
+    pub fn read(&mut self, name: &str) -> Result<Option<Text>, Error> {
+        let file = self.has(name).then(|| Text::read(&self.folder.join(name))).transpose()?;
+        file.iter().for_each(|file| self.fingerprint.update(file.text.as_bytes()));
+        Ok(file)
+    }
+
+    pub fn json<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, Error> {
+        self.read(name)?.map(|file| file.json()).transpose()
+    }
+
+    /// Of all that was read.
+    pub fn fingerprint(&self) -> u128 {
+        self.fingerprint.digest128()
+    }
+}
+
+impl Text {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let mut file = Self { path: path.into(), text: String::new() };
+        let unreadable = |cause| Error::Read { path: path.into(), cause };
+        let mut bytes = File::open(path).and_then(read_limited).map_err(unreadable)?;
+        if bytes.starts_with(b"version https://git-lfs") {
+            return Err(Error::LfsPointer(path.into()));
+        }
+        if bytes.starts_with(&[0x1f, 0x8b]) {
+            bytes = read_limited(flate2::read::GzDecoder::new(&bytes[..])).map_err(|error| {
+                file.fault(error.kind() == ErrorKind::UnexpectedEof, error.to_string())
+            })?;
+        }
+        file.text =
+            decode(bytes).map_err(|is_cut| file.fault(is_cut, "it is not whole UTF-8".into()))?;
+        if file.text.starts_with('\u{feff}') {
+            file.text.remove(0);
+        }
+        Ok(file)
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_str(&self.text)
+            .map_err(|error| self.fault(error.is_eof(), error.to_string()))
+    }
+
+    pub fn fault(&self, is_truncated: bool, cause: String) -> Error {
+        let path = self.path.clone();
+        if is_truncated { Error::Truncated { path, cause } } else { Error::Damaged { path, cause } }
+    }
+}
+
+fn read_limited(source: impl Read) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(std::io::Error::other("it is over 256 MiB, which no tokenizer's file is"));
+    }
+    Ok(bytes)
+}
+
+/// An error says whether the bytes merely end inside a character.
+fn decode(bytes: Vec<u8>) -> Result<String, bool> {
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes)
+                .map_err(|error| error.utf8_error().error_len().is_none());
+        }
+    };
+    let units = bytes.as_chunks().0.iter().map(|&pair| unit(pair));
+    char::decode_utf16(units).collect::<Result<_, _>>().map_err(|_| false)
+}

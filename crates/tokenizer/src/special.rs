@@ -1,0 +1,48 @@
+//! The special tokens: which plays which part, and which of them surround a prompt.
+
+use crate::Error;
+use crate::config::Config;
+use crate::engine::Engine;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SpecialTokens {
+    /// Each part, such as `bos_token`, with its token.
+    pub roles: Vec<(String, String)>,
+    pub additional: Vec<String>,
+    /// What a server puts before a completion's prompt, such as BOS.
+    pub prefix: Vec<u32>,
+    pub suffix: Vec<u32>,
+}
+
+impl SpecialTokens {
+    pub(crate) fn new(engine: &Engine, config: &Config) -> Result<Self, Error> {
+        let mut special = Self::default();
+        let named = config.named_tokens().into_iter();
+        for named in named.filter(|named| engine.token_to_id(&named.token.content).is_some()) {
+            match named.role {
+                Some(role) => special.roles.push((role, named.token.content)),
+                None => special.additional.push(named.token.content),
+            }
+        }
+        let id_if = |wanted, role| {
+            special.get(role).filter(|_| wanted).and_then(|token| engine.token_to_id(token))
+        };
+        (special.prefix, special.suffix) = match config.adds_bos_and_eos() {
+            Some((bos, eos)) => {
+                (Vec::from_iter(id_if(bos, "bos_token")), Vec::from_iter(id_if(eos, "eos_token")))
+            }
+            None => engine.affixes()?,
+        };
+        Ok(special)
+    }
+
+    pub fn get(&self, role: &str) -> Option<&str> {
+        self.roles.iter().find(|(own, _)| own == role).map(|(_, token)| token.as_str())
+    }
+
+    pub fn surround(&self, mut ids: Vec<u32>) -> Vec<u32> {
+        ids.splice(..0, self.prefix.iter().copied());
+        ids.extend(&self.suffix);
+        ids
+    }
+}
