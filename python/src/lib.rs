@@ -1,12 +1,17 @@
 //! The native part of the Python package. `tokendyno/_tokenizer.py` gives it transformers' shape.
 
+mod gil;
+mod ints;
+
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyInt, PyList};
+use pyo3::types::{PyDict, PyList};
 use tokendyno_tokenizer::{Chat, ChatTemplate, Error, Tokenizer};
+
+use crate::ints::Ints;
 
 /// Below this, handing the GIL over and waiting to get it back costs more than the work.
 const MIN_BYTES_TO_DETACH: usize = 256;
@@ -17,8 +22,7 @@ struct Core {
     tokenizer: Tokenizer,
     #[pyo3(get)]
     folder: PathBuf,
-    /// One object for each id. Making new ones would take longer than encoding, and hold the GIL.
-    ints: Vec<Py<PyInt>>,
+    ints: Ints,
     /// Callers pass the same template again and again.
     last_template: Mutex<Option<Arc<ChatTemplate>>>,
 }
@@ -38,7 +42,7 @@ fn detach_if<T: Send>(
     is_long: bool,
     work: impl FnOnce() -> Result<T, Error> + Send,
 ) -> PyResult<T> {
-    if is_long { py.detach(work) } else { work() }.map_err(raise)
+    if is_long { gil::without(py, work) } else { work() }.map_err(raise)
 }
 
 #[pymethods]
@@ -49,7 +53,7 @@ impl Core {
             let folder = tokendyno_tokenizer::locate(source)?;
             Ok((Tokenizer::from_folder(&folder)?, folder))
         })?;
-        let ints = (0..tokenizer.vocabulary_size()).map(|id| PyInt::new(py, id).unbind()).collect();
+        let ints = Ints::new(tokenizer.vocabulary_size());
         Ok(Self { tokenizer, folder, ints, last_template: Mutex::default() })
     }
 
@@ -59,15 +63,15 @@ impl Core {
         text: &str,
         add_special_tokens: bool,
     ) -> PyResult<Bound<'py, PyList>> {
-        let ids = detach_if(py, text.len() >= MIN_BYTES_TO_DETACH, || match add_special_tokens {
-            true => self.tokenizer.encode_with_special_tokens(text),
-            false => self.tokenizer.encode(text),
+        let ints = self.ints.for_this_thread(py);
+        let ids = detach_if(py, text.len() >= MIN_BYTES_TO_DETACH, || {
+            let ids = match add_special_tokens {
+                true => self.tokenizer.encode_with_special_tokens(text),
+                false => self.tokenizer.encode(text),
+            };
+            ids.inspect(|ids| ints.prefetch(ids))
         })?;
-        let int = |&id: &u32| match self.ints.get(id as usize) {
-            Some(int) => int.bind(py).clone(),
-            None => PyInt::new(py, id),
-        };
-        PyList::new(py, ids.iter().map(int))
+        ints.list(py, &ids)
     }
 
     fn decode(&self, py: Python, ids: Vec<u32>, skip_special_tokens: bool) -> PyResult<String> {

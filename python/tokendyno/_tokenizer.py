@@ -243,6 +243,7 @@ class Tokenizer(SpecialTokens):
         return encoded if return_dict else encoded["input_ids"]
 
     def tokenize(self, text: str, *, add_special_tokens: bool = False) -> list[str | None]:
+        """Text that the vocabulary cannot spell becomes `unk_token`."""
         return self.convert_ids_to_tokens(self._core.encode(text, add_special_tokens))
 
     @overload

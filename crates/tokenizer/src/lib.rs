@@ -110,7 +110,7 @@ impl Tokenizer {
         if cuts.is_empty() {
             return self.engine.encode(text);
         }
-        let (mut ids, mut start) = (Vec::new(), 0);
+        let (mut ids, mut start) = (Vec::with_capacity(text.len() / 3), 0);
         for end in cuts.into_iter().chain([text.len()]) {
             ids.extend(self.engine.encode(&text[start..end])?);
             start = end;
