@@ -107,6 +107,7 @@ impl Core {
         let tokenizer = &self.tokenizer;
         let (special, hints, facts) =
             (tokenizer.special_tokens(), tokenizer.hints(), PyDict::new(py));
+        facts.set_item("tool_template", tokenizer.tool_template())?;
         facts.set_item("size", tokenizer.vocabulary_size())?;
         facts.set_item("base_size", tokenizer.base_vocabulary_size())?;
         facts.set_item("added_tokens", tokenizer.added_tokens())?;

@@ -216,6 +216,11 @@ class Tokenizer(SpecialTokens):
             variables["add_generation_prompt"] = bool(add_generation_prompt)
         if chat_template is None and self.chat_template != self._facts["chat_template"]:
             chat_template = self.chat_template
+        elif chat_template is not None and chat_template.isidentifier():
+            named = {"default": self.chat_template, "tool_use": self._facts["tool_template"]}
+            name, chat_template = chat_template, named.get(chat_template)
+            if chat_template is None:
+                raise ValueError(f"no template named {name!r} was loaded; give its source")
 
         def render(messages: Conversation) -> str:
             if not continue_final_message:

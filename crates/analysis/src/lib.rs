@@ -1,21 +1,27 @@
 //! Records become metrics, warnings and a verdict. Every figure is a function of the run directory.
 
+mod history;
 mod request;
 mod samples;
+mod server;
 mod summary;
 mod tally;
+mod validity;
 mod verdict;
 mod warnings;
 
 use tokendyno_record::RunDirectory;
 
+pub use history::{History, Series, Window};
 pub use request::{RequestMetrics, TokenSource};
-pub use samples::{Distribution, PercentileMethod};
+pub use samples::{Distribution, PercentileMethod, Samples};
+pub use server::{Level, ServerFigures};
 pub use summary::{
     CacheRates, ClientAudit, FailureGroup, Latencies, RequestCounts, Summary, Throughput,
-    TokenCounts,
+    TokenCounts, WarmupCounts,
 };
 pub use tally::Tally;
+pub use validity::{Coverage, InvalidReason, Validity};
 pub use verdict::Verdict;
 pub use warnings::{Warning, WarningKind};
 
@@ -26,7 +32,11 @@ pub fn summarize(run: &RunDirectory) -> Result<Summary, tokendyno_record::Error>
     while let Some(record) = records.read()? {
         tally.add(&record);
     }
-    Ok(tally.summarize(&plan, facts.as_ref(), records.skipped_torn_line()))
+    let mut summary = tally.summarize(&plan, facts.as_ref(), records.skipped_torn_line());
+    if let Some(window) = facts.as_ref().and_then(Window::measured) {
+        summary.server = server::derive(run, &plan.plan, window, &mut summary.warnings)?;
+    }
+    Ok(summary)
 }
 
 /// `None` where the share is unknown, because there is nothing to divide by.

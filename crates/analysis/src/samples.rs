@@ -26,19 +26,27 @@ pub enum PercentileMethod {
     Histogram,
 }
 
+/// Whole numbers, of which any percentile can be asked.
 #[derive(Default)]
-pub(crate) struct Samples {
+pub struct Samples {
     exact: Vec<u64>,
     histogram: Option<Histogram<u64>>,
     count: u64,
     sum: u128,
+    /// Of the distances from the first value, which keeps the variance accurate.
+    squares: f64,
+    first: u64,
     range: Option<(u64, u64)>,
 }
 
 impl Samples {
     #[inline]
     pub fn add(&mut self, value: u64) {
+        if self.count == 0 {
+            self.first = value;
+        }
         self.count += 1;
+        self.squares += (value.abs_diff(self.first) as f64).powi(2);
         self.sum += u128::from(value);
         let (min, max) = self.range.unwrap_or((value, value));
         self.range = Some((min.min(value), max.max(value)));
@@ -67,26 +75,43 @@ impl Samples {
         self.distribution(1e6)
     }
 
-    pub fn distribution(&mut self, unit: f64) -> Option<Distribution> {
-        let (min, max) = self.range?;
+    /// `quantile` is from 0 to 1. Without samples it is 0.
+    pub fn quantile(&mut self, quantile: f64) -> f64 {
+        let Some((min, max)) = self.range else { return 0.0 };
         if self.histogram.is_some() {
             self.spill();
         }
-        let is_exact = self.histogram.is_none();
-        let mut percentile = |quantile| match &self.histogram {
-            Some(histogram) => histogram.value_at_quantile(quantile).clamp(min, max) as f64 / unit,
-            None => interpolate(&mut self.exact, quantile) / unit,
-        };
+        match &self.histogram {
+            Some(histogram) => histogram.value_at_quantile(quantile).clamp(min, max) as f64,
+            None => interpolate(&mut self.exact, quantile),
+        }
+    }
+
+    /// Of the population: it divides by the count.
+    pub fn deviation(&self) -> f64 {
+        let count = self.count.max(1) as f64;
+        let shift = self.sum as f64 / count - self.first as f64;
+        (self.squares / count - shift * shift).max(0.0).sqrt()
+    }
+
+    pub fn distribution(&mut self, unit: f64) -> Option<Distribution> {
+        let (min, max) = self.range?;
+        let [p50, p90, p95, p99] =
+            [0.50, 0.90, 0.95, 0.99].map(|quantile| self.quantile(quantile) / unit);
         Some(Distribution {
             count: self.count,
             mean: self.sum as f64 / self.count as f64 / unit,
             min: min as f64 / unit,
-            p50: percentile(0.50),
-            p90: percentile(0.90),
-            p95: percentile(0.95),
-            p99: percentile(0.99),
+            p50,
+            p90,
+            p95,
+            p99,
             max: max as f64 / unit,
-            method: if is_exact { PercentileMethod::Linear } else { PercentileMethod::Histogram },
+            method: if self.histogram.is_none() {
+                PercentileMethod::Linear
+            } else {
+                PercentileMethod::Histogram
+            },
         })
     }
 

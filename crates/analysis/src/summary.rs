@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tokendyno_record::{Cause, Ending};
 
-use crate::{Distribution, Verdict, Warning};
+use crate::{Distribution, ServerFigures, Validity, Verdict, Warning};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -12,7 +12,11 @@ pub struct Summary {
     /// Null while the run goes on, and after it was killed.
     pub ending: Option<Ending>,
     pub verdict: Verdict,
+    /// Only under a scenario.
+    pub validity: Option<Validity>,
     pub warnings: Vec<Warning>,
+    /// The warm-up counts nowhere else.
+    pub warmup: WarmupCounts,
     pub requests: RequestCounts,
     /// The most common first.
     pub failures: Vec<FailureGroup>,
@@ -22,6 +26,15 @@ pub struct Summary {
     pub tokens: TokenCounts,
     pub cache: CacheRates,
     pub client: ClientAudit,
+    /// From the server's own metrics, if any could be scraped.
+    pub server: Option<ServerFigures>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct WarmupCounts {
+    pub requests: u64,
+    pub failed: u64,
+    pub first_failure: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -31,6 +44,8 @@ pub struct RequestCounts {
     pub succeeded: u64,
     pub failed: u64,
     pub cancelled: u64,
+    /// Failures for lack of context, each of which ended its conversation.
+    pub overflowed: u64,
     /// Successes with fewer tokens than `ignore_eos` should have forced.
     pub short: u64,
     /// Sent again, because a kept-alive connection had gone stale.

@@ -1,18 +1,23 @@
 use std::collections::BTreeMap;
 
-use tokendyno_record::{Cause, Ending, Failure, Outcome, Record, RunFacts, StoredPlan};
+use tokendyno_record::{Cause, Ending, Failure, Outcome, Phase, Record, RunFacts, StoredPlan};
 
 use crate::samples::Samples;
+use crate::validity::Latest;
 use crate::warnings::{self, Evidence};
 use crate::{
     CacheRates, ClientAudit, FailureGroup, Latencies, RequestCounts, RequestMetrics, Summary,
-    Throughput, TokenCounts, TokenSource, Verdict, share,
+    Throughput, TokenCounts, TokenSource, Validity, Verdict, WarmupCounts, share,
 };
 
 /// Running totals over records, in any order.
 #[derive(Default)]
 pub struct Tally {
     counts: RequestCounts,
+    warmup: WarmupCounts,
+    latest: Latest,
+    /// The lowest and the highest number.
+    plays: Option<(u64, u64)>,
     failures: BTreeMap<(Cause, Option<u16>), FailureGroup>,
     /// The first send and the last end.
     window_ns: Option<(u64, u64)>,
@@ -63,9 +68,20 @@ struct ClientTally {
 
 impl Tally {
     pub fn add(&mut self, record: &Record) {
+        if record.request.phase == Phase::Warmup {
+            self.warmup.requests += 1;
+            if let Outcome::Failed(failure) = &record.outcome {
+                self.warmup.failed += 1;
+                self.warmup.first_failure.get_or_insert_with(|| failure.message.clone());
+            }
+            return;
+        }
         self.counts.issued += 1;
         self.counts.resent += u64::from(record.transport.resent);
-        self.counts.plays = self.counts.plays.max(record.request.play + 1);
+        let play = record.request.play;
+        let (lowest, highest) =
+            self.plays.map_or((play, play), |(low, high)| (low.min(play), high.max(play)));
+        (self.plays, self.counts.plays) = (Some((lowest, highest)), highest - lowest + 1);
         self.client.add(record);
         if let Some(sent) = record.times.sent_ns {
             let ended = record.times.ended_ns.max(sent);
@@ -96,13 +112,15 @@ impl Tally {
             self.counts.short = 0;
         }
         // A run ends early once nothing more is due before its deadline, but that time counts.
-        let stop = &plan.plan.stop;
+        let (stop, began_ns) =
+            (&plan.plan.stop, facts.and_then(|facts| facts.measuring_ns).unwrap_or(0));
         if let (Some((_, last)), Some(duration)) = (&mut self.window_ns, stop.duration)
             && ending == Some(Ending::Completed)
+            && !plan.plan.is_on_schedule()
             && stop.requests.is_none_or(|limit| self.counts.issued < limit.get())
             && stop.plays.is_none_or(|limit| self.counts.plays < limit.get())
         {
-            *last = (*last).max(duration.get().as_nanos() as u64);
+            *last = (*last).max(began_ns + duration.get().as_nanos() as u64);
         }
         let mut failures: Vec<_> = std::mem::take(&mut self.failures).into_values().collect();
         failures.sort_by_key(|group| std::cmp::Reverse(group.count));
@@ -110,7 +128,10 @@ impl Tally {
         let mut summary = Summary {
             simulated: plan.simulated,
             ending,
-            verdict: Verdict::of(&self.counts, ending, plan.plan.max_failure_rate),
+            verdict: Verdict::of(&self.counts, &self.warmup, ending, plan.plan.max_failure_rate),
+            validity: Validity::of(plan, &self.counts, ending, self.latest, began_ns),
+            warmup: std::mem::take(&mut self.warmup),
+            server: None,
             warnings: Vec::new(),
             requests: self.counts,
             failures,
@@ -135,12 +156,14 @@ impl Tally {
             tokens.saturating_add(slack) < record.request.max_tokens
         });
         self.counts.short += u64::from(is_short);
+        self.latest.add(record, &metrics);
         self.tokens.add(record, &metrics);
         self.evidence.add(record, &metrics);
     }
 
     fn add_failure(&mut self, Failure { cause, message }: &Failure, http_status: Option<u16>) {
         self.counts.failed += 1;
+        self.counts.overflowed += u64::from(*cause == Cause::ContextOverflow);
         let first = || FailureGroup {
             cause: *cause,
             http_status,
@@ -194,7 +217,9 @@ impl LatencyTally {
 
 impl TokenTally {
     fn add(&mut self, Record { request, reply, .. }: &Record, metrics: &RequestMetrics) {
-        self.input.add(reply.usage.input.unwrap_or(request.input_tokens).into());
+        self.input.add(
+            reply.usage.input.or(request.templated_tokens).unwrap_or(request.input_tokens).into(),
+        );
         self.sent += u64::from(request.input_tokens);
         self.hidden_reasoning += u64::from(metrics.hidden_reasoning_tokens);
         if let Some((tokens, source)) = metrics.output_tokens {

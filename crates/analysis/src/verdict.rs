@@ -1,7 +1,7 @@
 use serde::Serialize;
 use tokendyno_record::Ending;
 
-use crate::{RequestCounts, share};
+use crate::{RequestCounts, WarmupCounts, share};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Verdict {
@@ -13,6 +13,7 @@ pub struct Verdict {
 impl Verdict {
     pub(crate) fn of(
         counts: &RequestCounts,
+        warmup: &WarmupCounts,
         ending: Option<Ending>,
         max_failure_rate: f64,
     ) -> Self {
@@ -25,8 +26,21 @@ impl Verdict {
             let (rate, limit) = (failure_rate * 100.0, max_failure_rate * 100.0);
             reasons.push(format!("{rate:.1}% of requests failed, and the limit is {limit:.1}%"));
         }
-        if ending == Some(Ending::GaveUp) {
-            reasons.push("the run gave up after a long series of failures".into());
+        let said = warmup.first_failure.as_deref().unwrap_or_default();
+        match ending {
+            Some(Ending::GaveUp) => {
+                reasons.push("the run gave up after a long series of failures".into())
+            }
+            Some(Ending::TooManyFailures) => {
+                reasons.push("the run was cancelled at its threshold of failures".into())
+            }
+            Some(Ending::WarmupFailed) => {
+                reasons = vec![format!("a warm-up request failed: {said}")]
+            }
+            Some(Ending::WarmupTimedOut) => {
+                reasons = vec!["warm-up replies were missing when its grace ran out".into()]
+            }
+            Some(Ending::Completed | Ending::Interrupted) | None => {}
         }
         Self { passed: reasons.is_empty(), reasons }
     }

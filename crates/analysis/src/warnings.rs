@@ -1,7 +1,7 @@
 //! Doubts about a measurement, each with its remedy. None of them fails a run.
 
 use serde::Serialize;
-use tokendyno_plan::{CacheBust, UsageReports};
+use tokendyno_plan::{CacheBust, Synthetic, UsageReports, Workload};
 use tokendyno_record::{Cause, Ending, Record, StoredPlan};
 
 use crate::{RequestMetrics, Summary};
@@ -35,6 +35,8 @@ pub enum WarningKind {
     BundledTokens,
     CountedByClient,
     RepeatedTraces,
+    ContextOverflow,
+    ServerMetrics,
     FewSamples,
 }
 
@@ -70,7 +72,8 @@ impl Evidence {
             self.miscounted_inputs += 1;
             self.first_miscount.get_or_insert((ours, theirs));
         }
-        self.long_outputs += u64::from(reply.usage.output > Some(request.max_tokens));
+        self.long_outputs +=
+            u64::from(request.max_tokens > 0 && reply.usage.output > Some(request.max_tokens));
         self.without_chunks += u64::from(metrics.output_chunks == 0);
         self.unsized_first_chunks += u64::from(!metrics.first_chunk_is_sized);
         self.repeated_trace_requests +=
@@ -102,8 +105,25 @@ pub(crate) fn find(summary: &Summary, evidence: &Evidence, plan: &StoredPlan) ->
             format!("{repeats} requests replayed a trace word for word, and could hit what it had cached."),
             "Add --cache-bust first_turn_prefix.",
         );
-    } else {
+    } else if !matches!(
+        plan.plan.workload,
+        Workload::Synthetic(Synthetic { distinct: Some(_), .. })
+    ) {
         check_hits(summary, &mut found);
+    }
+    if let Workload::Synthetic(Synthetic {
+        distinct: Some(count), cache_bust: CacheBust::None, ..
+    }) = plan.plan.workload
+        && summary.requests.issued + summary.warmup.requests > count.get().into()
+    {
+        let message = format!(
+            "The {count} prompts were sent more than once, and could hit the server's cache."
+        );
+        found.add(
+            WarningKind::RepeatedTraces,
+            message,
+            "Raise --num-dataset-entries, or add --cache-bust first_turn_prefix.",
+        );
     }
     let successes = summary.requests.succeeded;
     if (1..SAMPLES_FOR_P99).contains(&successes) {
@@ -122,7 +142,7 @@ fn check_completeness(summary: &Summary, evidence: &Evidence, found: &mut Warnin
     let cause = match summary.ending {
         None => Some("The run was killed or is still going, so requests in flight have no record."),
         Some(Ending::Interrupted) => Some("The run was interrupted."),
-        Some(Ending::Completed | Ending::GaveUp) => None,
+        Some(_) => None,
     };
     if let Some(cause) = cause {
         found.add(WarningKind::Incomplete, cause, "Read the figures as those of a shorter run.");
@@ -147,6 +167,16 @@ fn check_server(summary: &Summary, evidence: &Evidence, plan: &StoredPlan, found
             WarningKind::Stalled,
             format!("A cancelled request had been silent for {:.1} s, far longer than any that succeeded.", silence_ms / 1e3),
             "The latencies leave it out. Look in the server's log for a hang or a starved queue.",
+        );
+    }
+    if summary.requests.overflowed > 0 {
+        found.add(
+            WarningKind::ContextOverflow,
+            format!(
+                "{} requests overflowed the server's context, and each ended its conversation.",
+                summary.requests.overflowed
+            ),
+            "Raise the server's limit, or leave long traces out with --max-context-length.",
         );
     }
     if evidence.long_outputs > 0 {

@@ -70,7 +70,7 @@ impl<'a> Bodies<'a> {
     }
 
     pub fn hint(&mut self, id: RequestId) {
-        let bytes = self.requests.approximate_bytes(id);
+        let Some(bytes) = self.requests.approximate_bytes(id) else { return };
         if self.ahead_bytes + bytes <= AHEAD_BUDGET_BYTES
             && let Entry::Vacant(slot) = self.slots.entry(id)
         {
@@ -79,6 +79,12 @@ impl<'a> Bodies<'a> {
             self.building += 1;
             // Builders outlive these senders, unless one panicked, which ends the run.
             let _ = self.hinted.send(id);
+        }
+    }
+
+    pub fn discard(&mut self, id: RequestId) {
+        if let Some(Slot::Hinted { bytes, .. }) = self.slots.remove(&id) {
+            self.ahead_bytes -= bytes;
         }
     }
 

@@ -20,6 +20,7 @@ const RESEND_WINDOW: Duration = Duration::from_secs(1);
 
 pub(crate) struct Connection {
     pub link: Link,
+    pub server: usize,
     pub exchange: Option<Box<Exchange>>,
     /// The peer closed its side, so reading goes on until the end shows.
     pub peer_closed: bool,
@@ -53,9 +54,10 @@ pub(crate) enum Step {
 }
 
 impl Connection {
-    pub fn new(link: Link) -> Self {
+    pub fn new(link: Link, server: usize) -> Self {
         Self {
             link,
+            server,
             exchange: None,
             peer_closed: false,
             may_be_stale: false,
@@ -89,7 +91,8 @@ impl Connection {
     }
 
     /// What time alone has done to this connection.
-    pub fn check_timeouts(&mut self, now: Instant, stall_timeout: Duration) -> Step {
+    pub fn check_timeouts(&mut self, now: Instant, options: &crate::Options) -> Step {
+        let stall_timeout = options.stall_timeout;
         let broken = |cause, message: String| Step::Broken(Failure::new(cause, message));
         let connect_timeout = MAX_CONNECT.min(stall_timeout);
         if !self.is_open() && now > self.since + connect_timeout {
@@ -106,6 +109,10 @@ impl Connection {
             Step::ReplyOver { reusable: false }
         } else if quiet > stall_timeout {
             broken(Cause::Timeout, format!("nothing arrived for {stall_timeout:?}"))
+        } else if let Some(limit) =
+            options.request_timeout.filter(|&limit| exchange.age(now) > limit)
+        {
+            broken(Cause::Timeout, format!("the reply took more than {limit:?}"))
         } else {
             Step::Wait
         }

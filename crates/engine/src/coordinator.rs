@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use tokendyno_record::{Cause, Ending, Outcome};
-use tokendyno_schedule::{Action, RequestId, Scheduler};
+use tokendyno_schedule::{Abort, Action, Fate, RequestId, Scheduler};
 
 use crate::bodies::{Bodies, Built, Order};
 use crate::exchange::{Ended, Job};
@@ -27,10 +27,10 @@ pub(crate) enum Event {
 }
 
 /// Runs `scheduler` to its end. The clock starts once the first bodies and connections are ready.
-pub fn run(
-    options: &Options,
-    scheduler: Scheduler,
-    requests: &dyn Requests,
+pub fn run<'a>(
+    options: &'a Options,
+    scheduler: Scheduler<'a>,
+    requests: &'a dyn Requests,
     observer: &mut dyn Observer,
 ) -> Result<Finished, Error> {
     thread::scope(|scope| {
@@ -48,6 +48,8 @@ pub fn run(
             threads.push(spawn(scope, format!("io-{number}"), &sender, || Ok(worker.run()?))?);
         }
         let coordinator = Coordinator {
+            options,
+            requests,
             scheduler,
             observer,
             bodies,
@@ -82,6 +84,8 @@ fn spawn<'scope>(
 }
 
 struct Coordinator<'a, 'o> {
+    options: &'a Options,
+    requests: &'a dyn Requests,
     scheduler: Scheduler<'a>,
     observer: &'o mut dyn Observer,
     bodies: Bodies<'a>,
@@ -112,20 +116,29 @@ impl Coordinator<'_, '_> {
             self.wake_workers()?;
             self.observer.in_flight(self.scheduler.in_flight());
             if self.scheduler.is_finished() {
-                return Ok(self.ending);
+                return Ok(match self.scheduler.abort() {
+                    Some(Abort::WarmupFailed) => Ending::WarmupFailed,
+                    Some(Abort::WarmupTimedOut) => Ending::WarmupTimedOut,
+                    Some(Abort::TooManyFailures) => Ending::TooManyFailures,
+                    None => self.ending,
+                });
             }
-            self.take_events(self.scheduler.next_wake().map(|wake| self.start + wake))?;
+            let wake = self.scheduler.next_wake();
+            self.take_events(wake.map(|wake| self.start + wake))?;
         }
     }
 
     fn get_ready(&mut self) -> Result<(), Error> {
-        let opening: Vec<_> = self.scheduler.opening_requests().collect();
+        let opening = self.scheduler.opening_requests();
         opening.iter().for_each(|&(id, _)| self.bodies.hint(id));
         while self.bodies.is_building() && !self.observer.wants_stop() {
             self.take_events(None)?;
         }
         self.unopened = opening.len();
-        opening.iter().for_each(|&(_, lane)| self.worker(lane).push(Command::Open));
+        for &(id, lane) in &opening {
+            let server = self.requests.server(id);
+            self.worker(lane).push(Command::Open(server));
+        }
         self.wake_workers()?;
         let deadline = Instant::now() + MAX_OPENING;
         while self.unopened > 0 && Instant::now() < deadline && !self.observer.wants_stop() {
@@ -153,6 +166,9 @@ impl Coordinator<'_, '_> {
                     self.dispatch(request, order, *built);
                 }
             }
+            Action::Discard(id) => self.bodies.discard(id),
+            Action::Retire(play) => self.requests.retire(play),
+            Action::Measure(at) => self.observer.measuring(at),
             Action::CancelAll => {
                 self.workers.iter_mut().for_each(|worker| worker.push(Command::CancelAll))
             }
@@ -198,14 +214,31 @@ impl Coordinator<'_, '_> {
                 }
             }
             Event::Opened => self.unopened = self.unopened.saturating_sub(1),
-            Event::Ended(ended) => {
-                self.scheduler.ended(ended.id, ended.released);
+            Event::Ended(mut ended) => {
+                let fate = self.fate(&mut ended.record.outcome);
+                self.requests.heard(ended.id, &ended.record);
+                self.scheduler.ended(ended.id, ended.released, fate);
                 self.count_failures(&ended.record.outcome);
                 self.observer.ended(ended.record);
             }
             Event::Failed(error) => return Err(error),
         }
         Ok(())
+    }
+
+    fn fate(&self, outcome: &mut Outcome) -> Fate {
+        let Outcome::Failed(failure) = outcome else { return Fate::Answered };
+        if let Some(phrases) = &self.options.overflow_phrases {
+            let message = failure.message.to_lowercase();
+            failure.cause = match failure.cause {
+                _ if phrases.iter().any(|phrase| message.contains(phrase)) => {
+                    Cause::ContextOverflow
+                }
+                Cause::ContextOverflow => Cause::HttpStatus,
+                other => other,
+            };
+        }
+        if failure.cause == Cause::ContextOverflow { Fate::Overflowed } else { Fate::Failed }
     }
 
     fn count_failures(&mut self, outcome: &Outcome) {

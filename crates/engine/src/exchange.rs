@@ -59,6 +59,14 @@ impl Exchange {
         self.job.due
     }
 
+    pub fn server(&self) -> usize {
+        self.job.request.server as usize
+    }
+
+    pub fn age(&self, now: Instant) -> Duration {
+        self.sent.map_or(Duration::ZERO, |sent| now - sent)
+    }
+
     pub fn is_sent(&self) -> bool {
         self.sent.is_some()
     }

@@ -32,13 +32,27 @@ pub trait Requests: Sync {
     fn build(&self, id: RequestId) -> Result<(Request, HttpRequest), BuildError>;
 
     /// Cheap, and only used to bound the memory of bodies built ahead.
-    fn approximate_bytes(&self, id: RequestId) -> usize;
+    /// Absent if the body cannot be built before its request is handed out.
+    fn approximate_bytes(&self, id: RequestId) -> Option<usize>;
+
+    /// An index into the endpoints.
+    fn server(&self, _id: RequestId) -> usize {
+        0
+    }
+
+    /// On the scheduler's thread, before any request that follows from this one is built.
+    fn heard(&self, _id: RequestId, _record: &Record) {}
+
+    /// Nothing more of this play will be built.
+    fn retire(&self, _play: u64) {}
 }
 
 /// Hears of a run's progress, on the scheduler's thread, so it must be quick.
 pub trait Observer {
     /// `at` is 0 in the records.
     fn started(&mut self, at: Instant);
+    /// The warm-up is over, and the measurement starts this long after 0.
+    fn measuring(&mut self, _at: Duration) {}
     fn ended(&mut self, record: Record);
     fn in_flight(&mut self, requests: u64);
     /// Asked at least every 50 ms. If so, what is in flight is cancelled.
@@ -46,11 +60,15 @@ pub trait Observer {
 }
 
 pub struct Options {
-    pub endpoint: Endpoint,
+    /// A request names its server by an index into these.
+    pub endpoints: Vec<Endpoint>,
     pub io_threads: u32,
     pub builder_threads: u32,
     /// A request fails after this long without a byte in either direction.
     pub stall_timeout: Duration,
+    pub request_timeout: Option<Duration>,
+    /// In lower case. They replace the usual signs of a context overflow.
+    pub overflow_phrases: Option<Vec<String>>,
 }
 
 pub struct Finished {

@@ -24,7 +24,7 @@ const TIMEOUT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) enum Command {
     /// Open a connection for later use, and report [`Event::Opened`] however that goes.
-    Open,
+    Open(usize),
     Send(Box<Job>),
     /// End what is in flight, and whatever is sent from now on.
     CancelAll,
@@ -57,8 +57,8 @@ pub(crate) struct Worker<'a> {
     commands: Receiver<Command>,
     events: Sender<Event>,
     connections: Slab<Connection>,
-    /// The most recently used is last.
-    resting: Vec<usize>,
+    /// For each server. The most recently used is last.
+    resting: Vec<Vec<usize>>,
     /// Connections whose request is not yet due. A stale entry only causes a needless step.
     waiting: BinaryHeap<Reverse<(Instant, usize)>>,
     /// Connections that can go on without an event.
@@ -87,7 +87,7 @@ impl<'a> Worker<'a> {
             commands,
             events,
             connections: Slab::new(),
-            resting: Vec::new(),
+            resting: vec![Vec::new(); options.endpoints.len()],
             waiting: BinaryHeap::new(),
             busy: Vec::new(),
             buffers: ReadBuffers::default(),
@@ -165,15 +165,15 @@ impl<'a> Worker<'a> {
         self.next_timeout_check = now + TIMEOUT_CHECK_INTERVAL;
         for key in 0..self.connections.capacity() {
             if let Some(connection) = self.connections.get_mut(key) {
-                let step = connection.check_timeouts(now, self.options.stall_timeout);
+                let step = connection.check_timeouts(now, self.options);
                 self.held_open += i64::from(matches!(step, Step::ReplyOver { .. }));
                 self.follow(key, step);
             }
         }
-        let expired =
-            self.resting.partition_point(|&key| self.connections[key].has_rested_too_long(now));
-        for key in self.resting.drain(..expired) {
-            self.connections.remove(key);
+        for resting in &mut self.resting {
+            let expired =
+                resting.partition_point(|&key| self.connections[key].has_rested_too_long(now));
+            resting.drain(..expired).for_each(|key| _ = self.connections.remove(key));
         }
     }
 
@@ -182,15 +182,15 @@ impl<'a> Worker<'a> {
         // Commands that come meanwhile bring their own wake-up, after the sockets have had a turn.
         for _ in 0..self.commands.len() {
             match self.commands.try_recv() {
-                Ok(Command::Open) => {
-                    if self.dial().is_err() {
+                Ok(Command::Open(server)) => {
+                    if self.dial(server).is_err() {
                         self.report(Event::Opened);
                     }
                 }
                 Ok(Command::Send(job)) => self.assign(Exchange::new(*job)),
                 Ok(Command::CancelAll) => {
                     self.cancelling = true;
-                    self.resting.clear();
+                    self.resting.iter_mut().for_each(Vec::clear);
                     for (_, connection) in std::mem::take(&mut self.connections) {
                         if let Some(exchange) = connection.exchange {
                             self.finish(exchange, Some(Outcome::Cancelled));
@@ -208,14 +208,16 @@ impl<'a> Worker<'a> {
             return self.finish(exchange, Some(Outcome::Cancelled));
         }
         let needed_at = exchange.due().max(Instant::now());
-        match self.resting.pop_if(|key| !self.connections[*key].has_rested_too_long(needed_at)) {
+        match self.resting[exchange.server()]
+            .pop_if(|key| !self.connections[*key].has_rested_too_long(needed_at))
+        {
             Some(key) => self.attach(key, exchange),
             None => self.assign_new_connection(exchange),
         }
     }
 
     fn assign_new_connection(&mut self, exchange: Box<Exchange>) {
-        match self.dial() {
+        match self.dial(exchange.server()) {
             Ok(key) => self.attach(key, exchange),
             Err(error) => self.finish(exchange, Some(Outcome::Failed(dial_failure(&error)))),
         }
@@ -231,13 +233,13 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn dial(&mut self) -> io::Result<usize> {
-        let mut link = Link::dial(&self.options.endpoint)?;
+    fn dial(&mut self, server: usize) -> io::Result<usize> {
+        let mut link = Link::dial(&self.options.endpoints[server])?;
         let entry = self.connections.vacant_entry();
         let key = entry.key();
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(&mut link.socket, Token(key), interest)?;
-        entry.insert(Connection::new(link));
+        entry.insert(Connection::new(link, server));
         Ok(key)
     }
 
@@ -278,7 +280,7 @@ impl<'a> Worker<'a> {
 
     fn rest(&mut self, key: usize) {
         self.connections[key].rest();
-        self.resting.push(key);
+        self.resting[self.connections[key].server].push(key);
     }
 
     #[cold]
@@ -286,7 +288,7 @@ impl<'a> Worker<'a> {
         let connection = self.connections.remove(key);
         let (was_open, may_be_stale) = (connection.is_open(), connection.may_be_stale);
         match connection.exchange {
-            None if was_open => self.resting.retain(|&resting| resting != key),
+            None if was_open => self.resting[connection.server].retain(|&resting| resting != key),
             None => self.report(Event::Opened),
             Some(mut exchange) => {
                 // The new connection cannot be stale, so a request is sent again at most once.

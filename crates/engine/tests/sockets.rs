@@ -96,8 +96,8 @@ impl Requests for Chat {
         Ok((Request::default(), HttpRequest { head, body: body(self.body_bytes) }))
     }
 
-    fn approximate_bytes(&self, _: RequestId) -> usize {
-        self.body_bytes
+    fn approximate_bytes(&self, _: RequestId) -> Option<usize> {
+        Some(self.body_bytes)
     }
 }
 
@@ -121,13 +121,15 @@ impl Chat {
     fn run_at(&self, url: &str) -> (Vec<Record>, Ending) {
         let endpoint = Endpoint::resolve(&url.parse().unwrap(), &self.roots).unwrap();
         let options = Options {
-            endpoint,
+            endpoints: vec![endpoint],
+            request_timeout: None,
+            overflow_phrases: None,
             io_threads: 2,
             builder_threads: 1,
             stall_timeout: self.stall_timeout,
         };
         let (duration, grace) = (self.grace, self.grace.unwrap_or_default());
-        let limits = Limits { duration, grace, plays: Some(1), requests: None };
+        let limits = Limits { duration, grace, plays: Some(1), ..Limits::default() };
         let scheduler =
             Scheduler::new(self, Rules { lanes: 1, limits, lead: LEAD, ..Rules::default() });
         let mut log = Log(Vec::new());

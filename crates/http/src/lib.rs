@@ -1,5 +1,6 @@
 //! Unmeasured HTTP calls, and the roots that TLS trusts.
 
+mod page;
 mod proxy;
 mod server;
 mod web;
@@ -9,6 +10,7 @@ use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
+pub use page::Pages;
 pub use server::{Answer, Error, ServedModel, Server};
 pub use web::{Credentials, Fetched, Web, WebError};
 

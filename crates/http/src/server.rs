@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use serde_json::Value;
-use tokendyno_plan::{ApiKey, BaseUrl};
+use tokendyno_plan::{BaseUrl, Secrets};
 use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder};
 
@@ -24,6 +24,8 @@ pub enum Error {
     Untrusted { url: String, cause: String },
     #[error("{url} answers 401 Unauthorized; give a valid key with --api-key or OPENAI_API_KEY")]
     Unauthorized { url: String },
+    #[error("{url} is not ready: it answers {said}; try again when it is")]
+    Busy { url: String, said: String },
 }
 
 /// An entry of `/v1/models`.
@@ -56,15 +58,15 @@ pub enum Answer {
 
 pub struct Server {
     url: BaseUrl,
-    key: Option<ApiKey>,
+    secrets: Secrets,
     agent: Agent,
 }
 
 impl Server {
-    pub fn new(url: &BaseUrl, key: Option<&ApiKey>, roots: &[CertificateDer<'static>]) -> Self {
+    pub fn new(url: &BaseUrl, secrets: &Secrets, roots: &[CertificateDer<'static>]) -> Self {
         // Calls are few, and a kept connection could have gone stale between them.
         let agent = crate::direct(roots).max_idle_connections(0).build().new_agent();
-        Self { url: url.clone(), key: key.cloned(), agent }
+        Self { url: url.clone(), secrets: secrets.clone(), agent }
     }
 
     /// The list is empty if the server does not tell.
@@ -84,10 +86,7 @@ impl Server {
 
     fn prepare<B>(&self, request: RequestBuilder<B>, timeout: Duration) -> RequestBuilder<B> {
         let request = request.config().timeout_global(Some(timeout)).build();
-        match &self.key {
-            Some(key) => request.header("Authorization", key.authorization()),
-            None => request,
-        }
+        self.secrets.headers().fold(request, |request, (name, value)| request.header(name, value))
     }
 
     fn read(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Answer, Error> {
@@ -106,9 +105,13 @@ impl Server {
         if let Some(json) = serde_json::from_slice(&body).ok().filter(|_| status.is_success()) {
             return Ok(Answer::Json(json));
         }
-        let said = String::from_utf8_lossy(&body);
-        let said = self.key.as_ref().map_or_else(|| said.to_string(), |key| key.redact(&said));
+        let said = self.secrets.redact(&String::from_utf8_lossy(&body));
         let said: String = said.trim().chars().take(MAX_MESSAGE_CHARS).collect();
-        Ok(Answer::Refused(format!("HTTP {} {said}", status.as_u16()).trim_end().into()))
+        let said = format!("HTTP {} {said}", status.as_u16()).trim_end().into();
+        // These say nothing of whether the server has the route.
+        match status.as_u16() {
+            429 | 502..=504 | 529 => Err(Error::Busy { url, said }),
+            _ => Ok(Answer::Refused(said)),
+        }
     }
 }

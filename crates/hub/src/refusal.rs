@@ -18,11 +18,13 @@ pub(crate) struct Asker<'a> {
     pub variable: &'static str,
 }
 
-/// Succeeds if the answer only says that the repository lacks this file.
-pub(crate) fn interpret(answer: Fetched, asker: Asker) -> Result<(), Setback> {
+/// Succeeds if the answer only says that the repository lacks this file, and tells whether
+/// the hub itself says so. A proxy or a mirror may give a bare 404 today and the file tomorrow.
+pub(crate) fn interpret(answer: Fetched, asker: Asker) -> Result<bool, Setback> {
     let Asker { repo, token, variable } = asker;
     let code = answer.header("x-error-code").unwrap_or_default().to_owned();
     let wait = answer.header("retry-after").and_then(|seconds| seconds.parse().ok());
+    let is_json = answer.header("content-type").is_some_and(|kind| kind.contains("json"));
     let (status, message) = (answer.status, message(answer, token));
     let mentions = |words| message.to_lowercase().contains(words);
     let said = format!("HTTP {status} {message}").trim_end().to_owned();
@@ -36,7 +38,7 @@ pub(crate) fn interpret(answer: Fetched, asker: Asker) -> Result<(), Setback> {
         (_, "RepoNotFound") => Error::NotFound { repo, variable },
         // Hugging Face tells a stranger this about an id that does not exist.
         (401, _) if mentions("invalid username or password") => Error::NotFound { repo, variable },
-        (404, _) => return Ok(()),
+        (404, _) => return Ok(code == "EntryNotFound" || is_json && !message.is_empty()),
         (401 | 403, _) => Error::Denied { repo, said, variable },
         _ => return Err(Setback::Lasting(said)),
     }))

@@ -120,15 +120,17 @@ impl Repo {
         if !matches!(answer.status, 200 | 206) {
             let (token, variable) =
                 (self.settings.token.as_deref(), self.name.hub.token_variable());
-            refusal::interpret(answer, Asker { repo: self.to_string(), token, variable })?;
-            self.cache.note_absent(file);
+            if refusal::interpret(answer, Asker { repo: self.to_string(), token, variable })? {
+                self.cache.note_absent(file);
+            }
             return Ok(None);
         }
         let mut own = match transfer.take() {
             Some(begun) => begun,
             None => Transfer::new(self.cache.partial()?),
         };
-        if let Err(setback) = own.receive(answer, &described, format!("{file} of {}", self.name)) {
+        let received = own.receive(answer, &described, format!("{file} of {}", self.name));
+        if let Err(setback) = received.and_then(|()| own.check_json(file)) {
             *transfer = Some(own);
             return Err(setback);
         }

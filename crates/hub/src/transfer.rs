@@ -3,6 +3,8 @@
 use std::io::{self, Read, Seek, Write};
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tokendyno_http::{Fetched, WebError};
@@ -10,6 +12,7 @@ use tokendyno_http::{Fetched, WebError};
 use crate::Error;
 use crate::progress::Progress;
 
+const MAX_CHECKED_BYTES: u64 = 64 << 20;
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// Why one try failed.
@@ -122,6 +125,34 @@ impl Transfer {
             "it was truncated after {}{total} bytes ({cause})",
             self.received
         )))
+    }
+
+    /// Small files have no stated hash, and a body without a length can end anywhere.
+    pub fn check_json(&mut self, name: &str) -> Result<(), Setback> {
+        let content = if self.received <= MAX_CHECKED_BYTES {
+            std::fs::read(self.file.path())?
+        } else {
+            return Ok(());
+        };
+        // ModelScope can give its errors the status 200.
+        let envelope = (content.len() < 4096)
+            .then(|| serde_json::from_slice::<Value>(&content).ok())
+            .flatten();
+        if envelope.is_some_and(|envelope| envelope["Success"] == false) {
+            return Err(Setback::Lasting(
+                "the hub sends an error in its place; check the id and the token".into(),
+            ));
+        }
+        if name.ends_with(".json")
+            && serde_json::from_slice::<IgnoredAny>(&content).is_err_and(|error| error.is_eof())
+        {
+            self.restart()?;
+            return Err(Setback::passing(format!(
+                "it was truncated after {} bytes",
+                content.len()
+            )));
+        }
+        Ok(())
     }
 
     /// The file, and its SHA-256.

@@ -1,6 +1,9 @@
 //! The resolved description of one measurement. It holds no secrets, and is stored with the run.
 
+mod check;
+pub mod parse;
 mod seconds;
+mod secrets;
 mod target;
 mod workload;
 
@@ -10,8 +13,12 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use seconds::Seconds;
-pub use target::{Api, ApiKey, BaseUrl, HeaderName, SessionHeaders, Target, UsageReports};
-pub use workload::{CacheBust, Replay, Role, TraceSource, Workload};
+pub use secrets::Secrets;
+pub use target::{Api, BaseUrl, HeaderName, Route, SessionHeaders, Target, UsageReports};
+pub use workload::{
+    CacheBust, NestedTimes, Replay, Role, Selection, StartRange, Synthetic, TraceFormat,
+    TraceOrder, TraceSource, Workload,
+};
 
 /// A value that a plan cannot hold. The message says what it can.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -22,17 +29,26 @@ pub struct InvalidValue(String);
 #[serde(deny_unknown_fields)]
 pub struct Plan {
     pub target: Target,
-    /// A folder, or [`BUILTIN_TOKENIZER`].
+    /// A folder, a hub id, or [`BUILTIN_TOKENIZER`].
     pub tokenizer: String,
     pub workload: Workload,
     /// The user's own text for prompts, in place of generated text.
     pub corpus: Option<PathBuf>,
     pub seed: u64,
     pub pacing: Pacing,
+    #[serde(default)]
+    pub warmup: Warmup,
     pub stop: Stop,
+    #[serde(default)]
+    pub scraping: Scraping,
     pub client: Client,
     /// The largest share of finished requests that may fail in a run that passes.
     pub max_failure_rate: f64,
+}
+
+/// A seed that is small enough for every JSON reader to keep it exact.
+pub fn draw_seed() -> u64 {
+    rand::random::<u32>().into()
 }
 
 /// The name of the tokenizer that needs no files.
@@ -43,6 +59,42 @@ pub const BUILTIN_TOKENIZER: &str = "builtin";
 pub enum Pacing {
     /// Each lane holds one play, and starts the next when it is over.
     ClosedLoop { lanes: NonZeroU32 },
+    /// Each request leaves at its recorded time, or once its conversation and a lane are free.
+    Timestamps { max_lanes: Option<NonZeroU32> },
+}
+
+/// Requests that are recorded but not measured. Those of traces ask for one token.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Warmup {
+    pub requests_per_lane: Option<NonZeroU32>,
+    pub requests: Option<NonZeroU64>,
+    pub duration: Option<Seconds>,
+    /// The run fails if replies are still missing this long after the last request was sent.
+    pub grace: Option<Seconds>,
+}
+
+/// The server's Prometheus metrics.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scraping {
+    pub enabled: bool,
+    /// Besides `/metrics` of each server.
+    pub urls: Vec<BaseUrl>,
+    pub interval: Seconds,
+    /// How long after the last reply the last scrape is made, for counters that lag.
+    pub settle: Seconds,
+}
+
+impl Default for Scraping {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            urls: Vec::new(),
+            interval: Seconds::whole(1),
+            settle: Seconds::whole(0),
+        }
+    }
 }
 
 /// Sending stops at the first of these limits.
@@ -54,16 +106,30 @@ pub struct Stop {
     pub grace: Seconds,
     pub requests: Option<NonZeroU64>,
     pub plays: Option<NonZeroU64>,
+    /// The run is cancelled once a larger share of its requests has failed. Overflows do not count.
+    #[serde(default)]
+    pub failure_share: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
     /// Absent: chosen from the machine's cores.
     pub io_threads: Option<NonZeroU32>,
     /// A request fails after this long without a byte in either direction.
     pub stall_timeout: Seconds,
+    /// A request fails after this long in all.
+    #[serde(default)]
+    pub request_timeout: Option<Seconds>,
     pub save_replies: bool,
+    #[serde(default)]
+    pub save_requests: bool,
+    /// Each chat is also counted through the model's template.
+    #[serde(default)]
+    pub count_template: bool,
+    /// What marks an error as a context overflow, in place of the usual phrases.
+    #[serde(default)]
+    pub overflow_phrases: Option<Vec<String>>,
 }
 
 impl Plan {
@@ -76,18 +142,50 @@ impl Plan {
             corpus: None,
             seed,
             pacing: Pacing::ClosedLoop { lanes: NonZeroU32::MIN },
-            stop: Stop { duration: None, grace: Seconds::whole(30), requests: None, plays: None },
+            stop: Stop {
+                duration: None,
+                grace: Seconds::whole(30),
+                requests: None,
+                plays: None,
+                failure_share: None,
+            },
+            warmup: Warmup::default(),
+            scraping: Scraping::default(),
             client: Client {
                 io_threads: None,
                 stall_timeout: Seconds::whole(1800),
+                request_timeout: None,
                 save_replies: false,
+                save_requests: false,
+                count_template: false,
+                overflow_phrases: None,
             },
             max_failure_rate: 0.05,
         }
     }
 
-    pub fn lanes(&self) -> u32 {
-        let Pacing::ClosedLoop { lanes } = self.pacing;
-        lanes.get()
+    /// How many plays may go on at once, if that is limited.
+    pub fn lanes(&self) -> Option<u32> {
+        match self.pacing {
+            Pacing::ClosedLoop { lanes } => Some(lanes.get()),
+            Pacing::Timestamps { max_lanes } => max_lanes.map(u32::from),
+        }
+    }
+
+    pub fn is_on_schedule(&self) -> bool {
+        matches!(self.pacing, Pacing::Timestamps { .. })
+    }
+
+    /// The pages to scrape: each server's own, then the others, without repeats.
+    pub fn metrics_urls(&self) -> Vec<String> {
+        let mut pages = Vec::new();
+        for url in self.target.urls().chain(&self.scraping.urls).filter(|_| self.scraping.enabled) {
+            let page =
+                format!("{url}{}", if url.path().ends_with("/metrics") { "" } else { "/metrics" });
+            if !pages.contains(&page) {
+                pages.push(page);
+            }
+        }
+        pages
     }
 }

@@ -2,6 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use url::Url;
 
 use crate::InvalidValue;
@@ -11,6 +12,12 @@ use crate::InvalidValue;
 #[serde(deny_unknown_fields)]
 pub struct Target {
     pub url: BaseUrl,
+    /// Conversations take turns among `url` and these, and each keeps to its own.
+    #[serde(default)]
+    pub more_urls: Vec<BaseUrl>,
+    /// In place of the API's usual route.
+    #[serde(default)]
+    pub route: Option<Route>,
     /// A trace's models map onto these in order of first appearance, wrapping.
     pub models: Vec<String>,
     pub api: Api,
@@ -18,12 +25,30 @@ pub struct Target {
     pub ignore_eos: bool,
     pub usage: UsageReports,
     pub session_headers: SessionHeaders,
+    /// The user's own headers. Their values may be secrets, so they are not here.
+    #[serde(default)]
+    pub header_names: Vec<String>,
+    /// Fields that are added to each body, or replace ours.
+    #[serde(default)]
+    pub extra_body: Map<String, Value>,
+    /// Chats name their cap `max_tokens`.
+    #[serde(default)]
+    pub legacy_max_tokens: bool,
+    /// Bodies bind their conversation to one of Dynamo's workers, for this many seconds.
+    #[serde(default)]
+    pub dynamo_session_timeout: Option<u32>,
 }
 
 impl Target {
     pub fn new(url: BaseUrl, models: Vec<String>) -> Self {
         Self {
             url,
+            more_urls: Vec::new(),
+            route: None,
+            header_names: Vec::new(),
+            extra_body: Map::new(),
+            legacy_max_tokens: false,
+            dynamo_session_timeout: None,
             models,
             api: Api::Chat,
             stream: true,
@@ -34,6 +59,19 @@ impl Target {
                 affinity: vec![HeaderName("X-Session-Affinity".into())],
             },
         }
+    }
+
+    /// `ignore_eos` is a setting of its own, since the analysis must know it.
+    pub fn add_fields(&mut self, fields: &Map<String, Value>) {
+        self.extra_body.extend(fields.clone());
+        if let Some(value) = self.extra_body.shift_remove("ignore_eos") {
+            let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+            self.ignore_eos = crate::parse::boolean(&text).unwrap_or(false);
+        }
+    }
+
+    pub fn urls(&self) -> impl Iterator<Item = &BaseUrl> {
+        std::iter::once(&self.url).chain(&self.more_urls)
     }
 }
 
@@ -97,7 +135,7 @@ macro_rules! stored_as_text {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct HeaderName(String);
+pub struct HeaderName(pub(crate) String);
 
 stored_as_text!(HeaderName);
 
@@ -206,37 +244,30 @@ impl fmt::Display for BaseUrl {
     }
 }
 
-/// A bearer token. It can be neither printed nor serialised.
-#[derive(Clone)]
-pub struct ApiKey(String);
+/// A path that is safe in a request line.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Route(String);
 
-impl ApiKey {
-    /// The value of the `Authorization` header.
-    pub fn authorization(&self) -> String {
-        format!("Bearer {}", self.0)
-    }
+stored_as_text!(Route);
 
-    /// Removes the key from text that a server sent, since some repeat it in their errors.
-    pub fn redact(&self, text: &str) -> String {
-        text.replace(&self.0, "[API key]")
-    }
-}
-
-impl FromStr for ApiKey {
+impl FromStr for Route {
     type Err = InvalidValue;
 
-    fn from_str(key: &str) -> Result<Self, InvalidValue> {
-        let key = key.trim();
-        if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(InvalidValue("an API key is printable ASCII, without spaces".into()));
+    fn from_str(path: &str) -> Result<Self, InvalidValue> {
+        if path.is_empty()
+            || path.contains("://")
+            || !path.bytes().all(|byte| byte.is_ascii_graphic())
+        {
+            return Err(InvalidValue("write a path such as /v1/chat/completions".into()));
         }
-        Ok(Self(key.into()))
+        Ok(Self(format!("/{}", path.trim_start_matches('/'))))
     }
 }
 
-impl fmt::Debug for ApiKey {
+impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("ApiKey(..)")
+        f.write_str(&self.0)
     }
 }
 
@@ -267,6 +298,8 @@ mod tests {
     fn nothing_can_add_a_header_line() {
         assert!("X-A\r\nX-B".parse::<HeaderName>().is_err());
         assert!("content-LENGTH".parse::<HeaderName>().is_err());
-        assert!("key\r\nX-B:1".parse::<ApiKey>().is_err());
+        assert!(crate::Secrets::new(Some("key\r\nX-B:1"), &[]).is_err());
+        assert!(crate::Secrets::new(None, &["X-A:1\r\nX-B:1".into()]).is_err());
+        assert!("/v1 HTTP/1.1\r\n".parse::<Route>().is_err());
     }
 }

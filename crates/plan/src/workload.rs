@@ -8,21 +8,52 @@ use crate::Seconds;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Workload {
-    /// Single prompts of one length, each unlike every other.
-    Synthetic {
-        input_tokens: NonZeroU32,
-        output_tokens: NonZeroU32,
-    },
-    Traces {
-        source: TraceSource,
-        replay: Replay,
-    },
+    Synthetic(Synthetic),
+    Traces { source: TraceSource, replay: Replay },
+}
+
+/// Single prompts. Lengths are drawn from normal distributions, and are at least 1.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Synthetic {
+    pub input_tokens: NonZeroU32,
+    /// Absent: requests have no cap.
+    pub output_tokens: Option<NonZeroU32>,
+    #[serde(default)]
+    pub input_stddev: f64,
+    #[serde(default)]
+    pub output_stddev: f64,
+    /// Prompts repeat after this many. Absent: each is unlike every other.
+    #[serde(default)]
+    pub distinct: Option<NonZeroU32>,
+    #[serde(default)]
+    pub cache_bust: CacheBust,
+}
+
+impl Synthetic {
+    pub fn fixed(input_tokens: NonZeroU32, output_tokens: Option<NonZeroU32>) -> Self {
+        Self {
+            input_tokens,
+            output_tokens,
+            input_stddev: 0.0,
+            output_stddev: 0.0,
+            distinct: None,
+            cache_bust: CacheBust::None,
+        }
+    }
 }
 
 impl Workload {
+    pub fn cache_bust(&self) -> CacheBust {
+        match self {
+            Self::Synthetic(synthetic) => synthetic.cache_bust,
+            Self::Traces { replay, .. } => replay.cache_bust,
+        }
+    }
+
     pub fn replay(&self) -> Option<&Replay> {
         match self {
-            Self::Synthetic { .. } => None,
+            Self::Synthetic(_) => None,
             Self::Traces { replay, .. } => Some(replay),
         }
     }
@@ -31,20 +62,93 @@ impl Workload {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum TraceSource {
-    /// A Weka trace, a folder of them, or JSON Lines.
-    Weka { path: PathBuf },
+    /// A file, a folder or a hub's dataset. Without a format, preflight detects it.
+    #[serde(alias = "weka")]
+    File {
+        path: PathBuf,
+        #[serde(default)]
+        format: Option<TraceFormat>,
+    },
     /// Made from the seed. `scale` multiplies the lengths and times of real traces.
     Generated { traces: NonZeroU32, scale: f64 },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TraceFormat {
+    Weka,
+    Mooncake,
+}
+
+/// Which traces are played, and in what order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    /// A trace is left out whole if one request needs more, input and output.
+    pub max_context: Option<NonZeroU32>,
+    /// Only the first this many of the rest.
+    pub max_traces: Option<NonZeroU32>,
+    pub order: TraceOrder,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TraceOrder {
+    #[default]
+    Sequential,
+    /// A new order for each pass over the corpus.
+    Shuffle,
+    /// Each play draws any trace.
+    Random,
+}
+
+/// What the times of a subagent's requests count from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NestedTimes {
+    #[default]
+    Auto,
+    Absolute,
+    Relative,
+}
+
+/// Where a lane's first play may begin, as shares of the trace's time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct StartRange {
+    pub min: f64,
+    pub max: f64,
+}
+
+impl StartRange {
+    /// One bound is enough: the other is then the trace's start or end.
+    pub fn of(min: Option<f64>, max: Option<f64>) -> Option<Self> {
+        min.or(max).map(|_| Self { min: min.unwrap_or(0.0), max: max.unwrap_or(1.0) })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Replay {
+    pub selection: Selection,
+    /// Absent: every play begins at its start.
+    pub start_range: Option<StartRange>,
+    /// All lanes begin each phase at once, and not spread out as recorded.
+    pub burst_starts: bool,
+    /// Later turns hold the server's own replies, in place of made-up ones.
+    pub live_replies: bool,
+    /// Caps the output of requests outside subagents.
+    pub max_output: Option<NonZeroU32>,
+    pub nested_times: NestedTimes,
+    /// Tokens for each hash id of a Mooncake trace.
+    pub block_size: Option<NonZeroU32>,
     pub cache_bust: CacheBust,
     /// Lets several lanes play one trace at once with no marker to tell them apart.
     pub allow_wrap: bool,
     /// Waits a request's recorded `think_time`, not the gap since the previous reply.
     pub think_time_only: bool,
+    /// Turns and subagents leave as soon as what they follow has ended.
+    pub ignore_delays: bool,
     /// The longest wait between two turns of a stream.
     pub delay_cap: Option<Seconds>,
     /// The longest that one play may have nothing in flight.
@@ -56,9 +160,17 @@ pub struct Replay {
 impl Default for Replay {
     fn default() -> Self {
         Self {
+            selection: Selection::default(),
+            start_range: None,
+            burst_starts: false,
+            live_replies: false,
+            max_output: None,
+            nested_times: NestedTimes::Auto,
+            block_size: None,
             cache_bust: CacheBust::None,
             allow_wrap: false,
             think_time_only: false,
+            ignore_delays: false,
             delay_cap: None,
             trace_idle_cap: None,
             system_idle_cap: Some(Seconds::whole(10)),
@@ -67,9 +179,10 @@ impl Default for Replay {
 }
 
 /// Where each play's own marker goes, so that it cannot hit cache left by another play.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CacheBust {
+    #[default]
     None,
     FirstTurnPrefix,
     FirstTurnSuffix,

@@ -61,6 +61,9 @@ pub fn check_tokenizer(
     template: Option<&ChatTemplate>,
     prompt: &str,
 ) -> Result<Agreement, Error> {
+    if template.is_some() {
+        tokenizer.render_chat(&samples::chat(prompt), template)?;
+    }
     let judge = Judge { asker: Asker { server, model }, tokenizer, template };
     let (compared, outcomes) = match judge.asker.find_route()? {
         Some(route) => (Compared::Ids, judge.by_ids(route, prompt)?),
@@ -138,6 +141,23 @@ impl Judge<'_> {
                 name,
                 self.compare_counts(ours, self.asker.text_count(text)?, Sample::Text),
             ));
+        }
+        // BOS changes every text by the same one token.
+        let is_bos = |outcome: &Outcome| {
+            matches!(
+                outcome,
+                Outcome::Differs(Difference { cause: Cause::ExtraBos | Cause::MissingBos, .. })
+            )
+        };
+        if !outcomes
+            .iter()
+            .all(|(_, outcome)| is_bos(outcome) || matches!(outcome, Outcome::Unknown { .. }))
+        {
+            for (_, outcome) in outcomes.iter_mut().filter(|(_, outcome)| is_bos(outcome)) {
+                if let Outcome::Differs(difference) = outcome {
+                    difference.cause = Cause::OtherTokenizer;
+                }
+            }
         }
         let chat = samples::chat(prompt);
         let outcome = match self.encode_chat(&chat) {

@@ -5,11 +5,16 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, FORMAT_VERSION, RecordReader, RecordWriter, RunFacts, StoredPlan, without_bom};
+use crate::{
+    Error, FORMAT_VERSION, LogReader, LogWriter, RecordReader, RecordWriter, RunFacts, SavedBody,
+    Scrape, StoredPlan, without_bom,
+};
 
 const PLAN: &str = "plan.json";
 const RUN: &str = "run.json";
 const RECORDS: &str = "records.jsonl";
+const SCRAPES: &str = "server_metrics.jsonl";
+const BODIES: &str = "requests.jsonl";
 const SUMMARY: &str = "summary.json";
 
 #[derive(Clone, Debug)]
@@ -43,7 +48,7 @@ impl RunDirectory {
             return Err(Error::InUse(path.into()));
         }
         file.set_len(0).map_err(Error::io("empty", &records))?;
-        for stale in [RUN, SUMMARY].map(|name| path.join(name)) {
+        for stale in [RUN, SUMMARY, SCRAPES, BODIES].map(|name| path.join(name)) {
             if stale.exists() {
                 fs::remove_file(&stale).map_err(Error::io("remove", &stale))?;
             }
@@ -76,6 +81,36 @@ impl RunDirectory {
 
     pub fn records(&self) -> Result<RecordReader, Error> {
         RecordReader::open(self.0.join(RECORDS))
+    }
+
+    pub fn create_scrapes(&self) -> Result<LogWriter, Error> {
+        self.create_log(SCRAPES)
+    }
+
+    /// Those of one endpoint. Absent if nothing was scraped.
+    pub fn scrapes(&self, endpoint: usize) -> Result<Option<LogReader<Scrape>>, Error> {
+        Ok(self
+            .open_log(SCRAPES)?
+            .map(|log| log.starting_with(format!("{{\"endpoint\":{endpoint},"))))
+    }
+
+    pub fn create_bodies(&self) -> Result<LogWriter, Error> {
+        self.create_log(BODIES)
+    }
+
+    pub fn bodies(&self) -> Result<Option<LogReader<SavedBody>>, Error> {
+        self.open_log(BODIES)
+    }
+
+    fn create_log(&self, name: &str) -> Result<LogWriter, Error> {
+        let path = self.0.join(name);
+        let file = File::create(&path).map_err(Error::io("create", &path))?;
+        Ok(LogWriter::new(path, file))
+    }
+
+    fn open_log<T: DeserializeOwned>(&self, name: &str) -> Result<Option<LogReader<T>>, Error> {
+        let path = self.0.join(name);
+        path.exists().then(|| LogReader::open(path)).transpose()
     }
 
     pub fn write_facts(&self, facts: &RunFacts) -> Result<(), Error> {

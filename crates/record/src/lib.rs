@@ -4,18 +4,22 @@ mod directory;
 mod log;
 mod record;
 mod run;
+mod scrapes;
 mod timeline;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 pub use directory::RunDirectory;
-pub use log::{RecordReader, RecordWriter};
+pub use log::{LogReader, LogWriter, RecordReader, RecordWriter};
 pub use record::{
-    Cause, Failure, Outcome, Phase, ReadLag, Record, Reply, ReplyText, Request, Times, TracePlace,
-    Transport, Usage,
+    Cause, Failure, Outcome, Phase, ReadLag, Record, Reply, ReplyText, Request, SavedBody, Times,
+    TracePlace, Transport, Usage,
 };
-pub use run::{DatasetFacts, Ending, RunEnd, RunFacts, StoredPlan};
+pub use run::{
+    CoverageRule, DatasetFacts, Ending, RunEnd, RunFacts, ScenarioFacts, StoredPlan, Violation,
+};
+pub use scrapes::{MetricKind, Scrape, SeriesName};
 pub use timeline::{Chunk, ChunkKind, Timeline};
 
 /// The version of every file in a run directory.

@@ -1,23 +1,31 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::marker::PhantomData;
 use std::path::PathBuf;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::{Error, Record, without_bom};
 
 const BUFFER_BYTES: usize = 256 * 1024;
 
-/// Appends to `records.jsonl`, and holds the lock that keeps other runs out of the folder.
-pub struct RecordWriter {
+/// It holds the lock that keeps other runs out of the folder.
+pub type RecordWriter = LogWriter;
+pub type RecordReader = LogReader<Record>;
+
+/// Appends to a file of JSON Lines.
+pub struct LogWriter {
     path: PathBuf,
     file: BufWriter<File>,
 }
 
-impl RecordWriter {
+impl LogWriter {
     pub(crate) fn new(path: PathBuf, file: File) -> Self {
         Self { path, file: BufWriter::with_capacity(BUFFER_BYTES, file) }
     }
 
-    pub fn append(&mut self, record: &Record) -> Result<(), Error> {
+    pub fn append(&mut self, record: &impl Serialize) -> Result<(), Error> {
         serde_json::to_writer(&mut self.file, record)
             .map_err(Into::into)
             .and_then(|()| self.file.write_all(b"\n"))
@@ -30,8 +38,10 @@ impl RecordWriter {
     }
 }
 
-/// Reads `records.jsonl` one record at a time.
-pub struct RecordReader {
+/// Reads a file of JSON Lines, one at a time.
+pub struct LogReader<T> {
+    item: PhantomData<T>,
+    prefix: String,
     path: PathBuf,
     file: BufReader<File>,
     buffer: Vec<u8>,
@@ -39,14 +49,27 @@ pub struct RecordReader {
     torn: bool,
 }
 
-impl RecordReader {
+impl<T: DeserializeOwned> LogReader<T> {
     pub(crate) fn open(path: PathBuf) -> Result<Self, Error> {
         let file = File::open(&path).map_err(Error::io("read", &path))?;
         let file = BufReader::with_capacity(BUFFER_BYTES, file);
-        Ok(Self { path, file, buffer: Vec::new(), line: 0, torn: false })
+        Ok(Self {
+            item: PhantomData,
+            prefix: String::new(),
+            path,
+            file,
+            buffer: Vec::new(),
+            line: 0,
+            torn: false,
+        })
     }
 
-    pub fn read(&mut self) -> Result<Option<Record>, Error> {
+    /// Passes over the lines that start otherwise, without parsing them.
+    pub(crate) fn starting_with(self, prefix: String) -> Self {
+        Self { prefix, ..self }
+    }
+
+    pub fn read(&mut self) -> Result<Option<T>, Error> {
         loop {
             self.buffer.clear();
             self.line += 1;
@@ -55,7 +78,7 @@ impl RecordReader {
                 return Ok(None);
             }
             let text = without_bom(&self.buffer).trim_ascii();
-            if text.is_empty() {
+            if text.is_empty() || !text.starts_with(self.prefix.as_bytes()) {
                 continue;
             }
             match serde_json::from_slice(text) {

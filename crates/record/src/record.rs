@@ -16,6 +16,12 @@ pub struct Record {
 pub struct Request {
     /// The `X-Request-ID` header.
     pub id: String,
+    /// The id of its conversation, as sent in the session headers.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub session: String,
+    /// The root's, for every other stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_session: Option<String>,
     pub phase: Phase,
     pub lane: u32,
     pub play: u64,
@@ -24,9 +30,16 @@ pub struct Request {
     pub turn: u32,
     /// Index into the plan's models.
     pub model: u32,
+    /// Index into the plan's URLs.
+    #[serde(default)]
+    pub server: u32,
     /// Our count of the text sent, with its marker and without the server's chat template.
     pub input_tokens: u32,
+    /// With the template, if the plan asks for that count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub templated_tokens: Option<u32>,
     pub messages: u32,
+    /// 0 if it has no cap.
     pub max_tokens: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TracePlace>,
@@ -35,8 +48,16 @@ pub struct Request {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
+    Warmup,
     #[default]
     Profiling,
+}
+
+/// One line of `requests.jsonl`. A body that was built may never have been sent.
+#[derive(Serialize, Deserialize)]
+pub struct SavedBody {
+    pub id: String,
+    pub body: Box<serde_json::value::RawValue>,
 }
 
 /// Where a request comes from in a trace.
@@ -44,7 +65,12 @@ pub enum Phase {
 pub struct TracePlace {
     pub id: String,
     pub conversation: String,
-    /// How often this trace was played before.
+    /// Its index in a Weka trace's `requests` and, within a subagent, in that one's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<(u32, Option<u32>)>,
+    #[serde(default)]
+    pub is_last_turn: bool,
+    /// How often the corpus was played through before.
     pub pass: u64,
     /// Leading blocks that an earlier request of the trace also had.
     pub hit_blocks: u32,

@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use tokendyno_plan::Plan;
+use tokendyno_plan::{Plan, Seconds};
 
 /// `plan.json`: what was asked for, and what it was applied to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,37 @@ pub struct StoredPlan {
     pub simulated: bool,
     /// What was noticed before the load and did not stop it.
     pub findings: Vec<String>,
+    #[serde(default)]
+    pub scenario: Option<ScenarioFacts>,
+}
+
+/// The scenario that a run claims to follow, and what it is judged by.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScenarioFacts {
+    pub name: String,
+    /// Absent if it is built in.
+    pub file: Option<String>,
+    /// Those that were overridden.
+    pub violations: Vec<Violation>,
+    pub max_overflow_rate: Option<f64>,
+    pub coverage: Option<CoverageRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Violation {
+    pub flag: String,
+    pub given: String,
+    pub required: String,
+    /// It would be gone in a run of full length.
+    pub is_short_duration: bool,
+}
+
+/// A long run must still be getting tokens near its end.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CoverageRule {
+    pub from_duration: Seconds,
+    pub min_share: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,8 +67,22 @@ pub struct RunFacts {
     /// From the start of the process to 0 in the records.
     pub startup_ns: u64,
     pub io_threads: u32,
+    /// When the warm-up was over. Absent until then.
+    #[serde(default = "from_the_start")]
+    pub measuring_ns: Option<u64>,
     /// Absent while the run goes on, and after it was killed.
     pub end: Option<RunEnd>,
+}
+
+fn from_the_start() -> Option<u64> {
+    Some(0)
+}
+
+impl RunFacts {
+    /// The Unix time of 0 in the records.
+    pub fn origin_unix_ns(&self) -> Option<u64> {
+        self.started_at.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,4 +103,8 @@ pub enum Ending {
     Interrupted,
     /// Stopped early, because nothing succeeded any more.
     GaveUp,
+    /// More requests failed than the plan allows.
+    TooManyFailures,
+    WarmupFailed,
+    WarmupTimedOut,
 }

@@ -1,105 +1,13 @@
-use tokendyno_analysis::{ClientAudit, Distribution, FailureGroup, PercentileMethod, Summary};
-use tokendyno_plan::{Api, Plan, TraceSource, Workload};
+use tokendyno_analysis::{
+    ClientAudit, Distribution, FailureGroup, Level, PercentileMethod, ServerFigures, Summary,
+};
 use tokendyno_record::{Cause, Ending, StoredPlan};
 
-use crate::text::{counted, figure, percent, printable, whole};
+use crate::describe_plan;
+use crate::plan::add_violations;
+use crate::text::{Lines, counted, figure, percent, printable, whole};
 
 const MAX_MESSAGE_CHARS: usize = 200;
-
-#[derive(Default)]
-struct Lines(String);
-
-impl Lines {
-    fn labelled(&mut self, label: &str, text: impl AsRef<str>) {
-        self.0 += &format!("{label:<12}{}\n", text.as_ref());
-    }
-
-    fn row(&mut self, label: &str, cells: impl IntoIterator<Item = impl AsRef<str>>) {
-        self.0 += &format!("{label:<18}");
-        self.0.extend(cells.into_iter().map(|cell| format!(" {:>9}", cell.as_ref())));
-        self.blank();
-    }
-
-    fn blank(&mut self) {
-        self.0.push('\n');
-    }
-}
-
-/// What a run sends, and where.
-pub fn describe_plan(stored: &StoredPlan) -> String {
-    let (plan, target) = (&stored.plan, &stored.plan.target);
-    let mut lines = Lines::default();
-    let api = match target.api {
-        Api::Chat => "chat",
-        Api::Completions => "completions",
-    };
-    let streaming = if target.stream { "streamed" } else { "not streamed" };
-    lines.labelled(
-        "Server",
-        format!("{} at {} ({api}, {streaming})", printable(&target.models.join(", ")), target.url),
-    );
-    if stored.simulated {
-        lines.labelled("", "SIMULATED: these figures describe no real model or hardware.");
-    }
-    let size = stored.dataset.as_ref().map(|dataset| {
-        format!(
-            "{} with {}",
-            counted(dataset.traces, "trace"),
-            counted(dataset.requests, "request")
-        )
-    });
-    let workload = match (&plan.workload, size.unwrap_or_default()) {
-        (Workload::Synthetic { input_tokens, output_tokens }, _) => {
-            format!(
-                "{} tokens in, {} out",
-                whole(input_tokens.get().into()),
-                whole(output_tokens.get().into())
-            )
-        }
-        (Workload::Traces { source: TraceSource::Weka { path }, .. }, size) => {
-            format!("{size}, from {}", printable(&path.to_string_lossy()))
-        }
-        (Workload::Traces { source: TraceSource::Generated { scale, .. }, .. }, size) => {
-            format!("{size}, generated at scale {scale}")
-        }
-    };
-    lines.labelled("Workload", workload);
-    let settings = settings(plan);
-    if !settings.is_empty() {
-        lines.labelled("", settings.join(", "));
-    }
-    lines.labelled("Tokenizer", printable(&plan.tokenizer));
-    let limits = [
-        plan.stop.duration.map(|duration| format!("{} s", f64::from(duration))),
-        plan.stop.requests.map(|requests| counted(requests.get(), "request")),
-        plan.stop.plays.map(|plays| counted(plays.get(), "play")),
-    ];
-    let limits = limits.into_iter().flatten().collect::<Vec<_>>().join(" or ");
-    let lanes = counted(plan.lanes().into(), "lane");
-    lines.labelled("Load", format!("closed loop of {lanes}, for {limits}; seed {}", plan.seed));
-    stored.findings.iter().for_each(|finding| lines.labelled("Note", printable(finding)));
-    lines.0
-}
-
-/// What else shapes the requests, and so the figures.
-fn settings(plan: &Plan) -> Vec<String> {
-    let mut settings = Vec::new();
-    if let Some(replay) = plan.workload.replay() {
-        settings.push(format!("cache-bust {}", replay.cache_bust.name()));
-        settings.extend(replay.think_time_only.then(|| "think time only".into()));
-        for (name, cap) in [
-            ("delay", replay.delay_cap),
-            ("trace idle", replay.trace_idle_cap),
-            ("system idle", replay.system_idle_cap),
-        ] {
-            settings.extend(cap.map(|cap| format!("{name} cap {} s", f64::from(cap))));
-        }
-    }
-    settings.extend((!plan.target.ignore_eos).then(|| "replies may end early".into()));
-    let corpus = plan.corpus.as_ref().map(|path| printable(&path.to_string_lossy()));
-    settings.extend(corpus.map(|path| format!("text from {path}")));
-    settings
-}
 
 pub fn render_summary(plan: &StoredPlan, summary: &Summary) -> String {
     let mut lines = Lines(describe_plan(plan));
@@ -107,22 +15,33 @@ pub fn render_summary(plan: &StoredPlan, summary: &Summary) -> String {
     add_requests(summary, &mut lines);
     add_rates(summary, &mut lines);
     add_table(summary, &mut lines);
+    summary.server.iter().for_each(|server| add_server(server, &mut lines));
     add_client(&summary.client, &mut lines);
     lines.blank();
     for warning in &summary.warnings {
-        lines.labelled("Warning", &warning.message);
+        lines.labelled("Warning", printable(&warning.message));
         lines.labelled("", &warning.remedy);
     }
     let verdict = match summary.verdict.passed {
         true => "passed".into(),
-        false => format!("FAILED: {}", summary.verdict.reasons.join("; ")),
+        false => format!("FAILED: {}", printable(&summary.verdict.reasons.join("; "))),
     };
     let caveat = match summary.ending {
         None => " (incomplete)",
         Some(Ending::Interrupted) => " (interrupted)",
-        Some(Ending::Completed | Ending::GaveUp) => "",
+        Some(_) => "",
     };
     lines.labelled("Verdict", verdict + caveat);
+    if let Some(validity) = &summary.validity {
+        let reasons: Vec<_> = validity.reasons.iter().map(|reason| reason.explanation()).collect();
+        let stamp = if reasons.is_empty() {
+            "valid".into()
+        } else {
+            format!("INVALID: {}", reasons.join("; "))
+        };
+        lines.labelled("Submission", stamp);
+        add_violations(plan, &mut lines);
+    }
     lines.0
 }
 
@@ -133,6 +52,11 @@ fn add_requests(summary: &Summary, lines: &mut Lines) {
     let mut text = format!("{succeeded} succeeded, {failed} failed, {cancelled} cancelled");
     if counts.resent > 0 {
         text += &format!("; {} sent again after a stale connection", whole(counts.resent));
+    }
+    if summary.warmup.requests > 0 {
+        let (sent, failed) =
+            (counted(summary.warmup.requests, "request"), whole(summary.warmup.failed));
+        lines.labelled("Warm-up", format!("{sent}, of which {failed} failed; not measured"));
     }
     lines.labelled("Requests", text);
     summary.failures.iter().for_each(|group| lines.labelled("Failed", describe_failures(group)));
@@ -223,14 +147,50 @@ fn add_table(summary: &Summary, lines: &mut Lines) {
     }
 }
 
-fn add_client(client: &ClientAudit, lines: &mut Lines) {
-    let mut add = |label, parts: &[Option<String>]| {
-        let known: Vec<_> = parts.iter().flatten().cloned().collect();
-        if !known.is_empty() {
-            lines.labelled(label, known.join(", "));
-        }
+fn add_server(server: &ServerFigures, lines: &mut Lines) {
+    let level = |name: &str, level: Option<Level>, format: fn(f64) -> String| {
+        level.map(|level| format!("{name} {} (peak {})", format(level.mean), format(level.peak)))
     };
-    add(
+    let count = |number: f64| whole(number as u64);
+    let gigabytes = |bytes: f64| figure(bytes / 1e9);
+    lines.known(
+        "Engine",
+        &[
+            level("KV use", server.kv_use, percent),
+            level("running", server.running, figure),
+            level("waiting", server.waiting, figure),
+            level("paused", server.paused, figure),
+        ],
+    );
+    lines.known(
+        "Its cache",
+        &[
+            server.prefix_hit_rate.map(|rate| format!("{} hit", percent(rate))),
+            server.preemptions.map(|number| format!("{} preemptions", count(number))),
+        ],
+    );
+    lines.known(
+        "Offload",
+        &[
+            server.offload_hit_rate.map(|rate| format!("{} of misses hit", percent(rate))),
+            server.offload_loaded_tokens.map(|tokens| format!("{} tokens loaded", count(tokens))),
+            server.offload_loaded_bytes.map(|bytes| format!("{} GB loaded", gigabytes(bytes))),
+            server.offload_stored_bytes.map(|bytes| format!("{} GB stored", gigabytes(bytes))),
+        ],
+    );
+    lines.known(
+        "Speculation",
+        &[
+            server.speculative_acceptance_rate.map(|rate| format!("{} accepted", percent(rate))),
+            server
+                .speculative_acceptance_length
+                .map(|length| format!("{} tokens a step", figure(length))),
+        ],
+    );
+}
+
+fn add_client(client: &ClientAudit, lines: &mut Lines) {
+    lines.known(
         "Client",
         &[
             client.startup_s.map(|seconds| format!("ready in {} s", figure(seconds))),
@@ -240,7 +200,7 @@ fn add_client(client: &ClientAudit, lines: &mut Lines) {
                 .map(|bytes| format!("{} MB at most", whole(bytes / 1_000_000))),
         ],
     );
-    add(
+    lines.known(
         "Reads",
         &[
             client.mean_read_lag_ms.map(|lag| format!("{} ms late on average", figure(lag))),

@@ -2,10 +2,12 @@
 
 mod agreement;
 mod console;
+mod plan;
 mod progress;
 mod text;
 
 pub use agreement::render_agreement;
-pub use console::{describe_plan, render_summary};
-pub use progress::{ProgressDisplay, Snapshot};
+pub use console::render_summary;
+pub use plan::describe_plan;
+pub use progress::{Progress, ProgressDisplay, Snapshot};
 pub use text::printable;

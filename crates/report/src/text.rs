@@ -1,3 +1,30 @@
+#[derive(Default)]
+pub(crate) struct Lines(pub String);
+
+impl Lines {
+    pub fn labelled(&mut self, label: &str, text: impl AsRef<str>) {
+        self.0 += &format!("{label:<12}{}\n", text.as_ref());
+    }
+
+    /// A line of the parts that are there, if any is.
+    pub fn known(&mut self, label: &str, parts: &[Option<String>]) {
+        let known: Vec<_> = parts.iter().flatten().cloned().collect();
+        if !known.is_empty() {
+            self.labelled(label, known.join(", "));
+        }
+    }
+
+    pub fn row(&mut self, label: &str, cells: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.0 += &format!("{label:<18}");
+        self.0.extend(cells.into_iter().map(|cell| format!(" {:>9}", cell.as_ref())));
+        self.blank();
+    }
+
+    pub fn blank(&mut self) {
+        self.0.push('\n');
+    }
+}
+
 /// Text from a user or a server, made harmless to a terminal and kept to one line.
 pub fn printable(text: &str) -> String {
     let is_unsafe =

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::time::Duration;
 
 /// The moment of another request from which a delay counts.
@@ -29,6 +30,17 @@ pub struct Graph {
     /// Ordered by `from`.
     edges: Vec<Edge>,
     nodes: Vec<Incoming>,
+    streams: Vec<Stream>,
+    /// When each request was recorded. Empty if the play has no recording.
+    recorded: Vec<Duration>,
+}
+
+/// Consecutive requests that form one conversation. The first stream is the root.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stream {
+    pub nodes: Range<u32>,
+    /// The root's request that starts it.
+    pub spawned_by: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,12 +61,31 @@ impl Graph {
             node.edges += 1;
             node.longest_delay = node.longest_delay.max(edge.delay);
         }
-        let graph = Self { edges, nodes };
+        let streams = vec![Stream { nodes: 0..requests, spawned_by: None }];
+        let graph = Self { edges, nodes, streams, recorded: Vec::new() };
         graph.first_unreachable().map_or(Ok(graph), |node| Err(Cycle { node }))
     }
 
     pub fn single() -> Self {
-        Self { edges: Vec::new(), nodes: vec![Incoming::default()] }
+        Self::new(1, Vec::new()).expect("one request has no cycle")
+    }
+
+    /// Adds what a play needs to start in its middle, and to end one stream early.
+    pub fn recorded_as(self, streams: Vec<Stream>, recorded: Vec<Duration>) -> Self {
+        assert_eq!(recorded.len(), self.nodes.len());
+        Self { streams, recorded, ..self }
+    }
+
+    pub(crate) fn streams(&self) -> &[Stream] {
+        &self.streams
+    }
+
+    pub(crate) fn stream_of(&self, node: u32) -> &Stream {
+        &self.streams[self.streams.partition_point(|stream| stream.nodes.end <= node)]
+    }
+
+    pub(crate) fn recorded(&self, node: u32) -> Duration {
+        self.recorded.get(node as usize).copied().unwrap_or_default()
     }
 
     pub fn requests(&self) -> u32 {

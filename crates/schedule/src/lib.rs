@@ -6,24 +6,59 @@ mod graph;
 mod play;
 mod rehearsal;
 mod scheduler;
+mod warmup;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use graph::{Anchor, Cycle, Edge, Graph};
-pub use rehearsal::{Rehearsed, rehearse};
+pub use graph::{Anchor, Cycle, Edge, Graph, Stream};
+pub use rehearsal::{Rehearsed, rehearse, rehearse_with};
 pub use scheduler::Scheduler;
 
 /// An endless series of plays, numbered from 0.
 pub trait Plays {
     fn graph(&self, play: u64) -> Arc<Graph>;
+
+    /// The recorded time at which a lane's first play begins, if not at its start.
+    fn start_point(&self, _play: u64) -> Option<Duration> {
+        None
+    }
 }
+
+/// When each play is to start, counted from the end of the warm-up, in order.
+pub type Arrivals<'a> = Box<dyn Iterator<Item = Duration> + Send + 'a>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RequestId {
     pub play: u64,
     /// The request's place in its play's graph.
     pub node: u32,
+    pub is_warmup: bool,
+}
+
+impl RequestId {
+    /// A request that is measured.
+    pub fn new(play: u64, node: u32) -> Self {
+        Self { play, node, is_warmup: false }
+    }
+}
+
+/// How a request ended, as far as the schedule cares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fate {
+    #[default]
+    Answered,
+    Failed,
+    /// Its conversation has outgrown the server's context, so the rest of it is left out.
+    Overflowed,
+}
+
+/// Why a schedule stopped itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abort {
+    WarmupFailed,
+    WarmupTimedOut,
+    TooManyFailures,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,21 +67,42 @@ pub enum Action {
     Prepare(RequestId),
     /// Send at `due`, which is at most [`Rules::lead`] away, and report its end exactly once.
     Send { request: RequestId, lane: u32, due: Duration },
+    /// This request will never be sent, though it may have been prepared.
+    Discard(RequestId),
+    /// No request of this play will be sent again.
+    Retire(u64),
+    /// The warm-up, if any, is over, and the measurement starts at this time.
+    Measure(Duration),
     /// End every request that is in flight.
     CancelAll,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rules {
-    /// How many plays go on at once.
+    /// How many plays go on at once. With arrivals, how many may.
     pub lanes: u32,
+    pub warmup: Warmup,
     pub limits: Limits,
     pub idle_caps: IdleCaps,
     /// How long before it is due a request is handed out, to build its body and connect.
     pub lead: Duration,
 }
 
-/// Sending stops at the first of these.
+/// Requests before the measurement. Primers come first; the others have no delays, and use up turns.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Warmup {
+    pub requests_per_lane: Option<u32>,
+    pub requests: Option<u64>,
+    pub duration: Option<Duration>,
+    /// How long after the last request was sent replies may still be missing.
+    pub grace: Option<Duration>,
+    /// A root's request that fails stops the run, since its cache is then not as intended.
+    pub roots_must_succeed: bool,
+    /// All lanes begin each phase at once, and not spread out as recorded.
+    pub burst: bool,
+}
+
+/// Sending stops at the first of these. They count from the end of the warm-up.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     pub duration: Option<Duration>,
@@ -54,6 +110,8 @@ pub struct Limits {
     pub grace: Duration,
     pub requests: Option<u64>,
     pub plays: Option<u64>,
+    /// The run is cancelled once a larger share of its requests has failed.
+    pub failure_share: Option<f64>,
 }
 
 /// How long nothing may be in flight before timers move up. No cap lets a request skip an edge.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Anchor, Graph};
+use crate::{Anchor, Graph, Stream};
 
 /// One pass over a graph. Its times are on the scheduler's timer clock.
 pub(crate) struct Play {
@@ -12,6 +12,8 @@ pub(crate) struct Play {
     graph: Arc<Graph>,
     nodes: Vec<Node>,
     unfinished: u32,
+    /// The recorded time at which it began.
+    origin: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -21,26 +23,105 @@ struct Node {
     unsettled_edges: u32,
     /// Edges from requests that are not even sent.
     distant_edges: u32,
+    /// Or left out.
     sent: bool,
 }
 
+impl Node {
+    /// Returns its due time if this was the last edge that it waited for.
+    fn settle(&mut self, at: Duration) -> Option<Duration> {
+        self.due = self.due.max(at);
+        self.unsettled_edges -= 1;
+        (self.unsettled_edges == 0 && !self.sent).then_some(self.due)
+    }
+}
+
 impl Play {
-    /// Starts a play, and calls `arm` with each request that waits for nothing.
-    pub fn start(
-        graph: Arc<Graph>,
-        lane: u32,
-        at: Duration,
-        mut arm: impl FnMut(u32, Duration),
-    ) -> Self {
-        graph.roots().for_each(|node| arm(node, at));
+    pub fn start(graph: Arc<Graph>, lane: u32, at: Duration) -> Self {
         let nodes = graph.incoming().iter().map(|incoming| Node {
             due: at,
             unsettled_edges: incoming.edges,
             distant_edges: incoming.edges,
             sent: false,
         });
-        let (nodes, unfinished) = (nodes.collect(), graph.requests());
-        Self { lane, in_flight: 0, idle_deadline: None, graph, nodes, unfinished }
+        let (nodes, unfinished, origin) = (nodes.collect(), graph.requests(), graph.recorded(0));
+        Self { lane, in_flight: 0, idle_deadline: None, graph, nodes, unfinished, origin }
+    }
+
+    /// Takes each stream's requests before `point` as done.
+    pub fn skip_to(&mut self, point: Duration) {
+        let graph = Arc::clone(&self.graph);
+        let before =
+            |stream: &Stream| stream.nodes.clone().take_while(|&node| graph.recorded(node) < point);
+        let skipped: Vec<_> = graph.streams().iter().flat_map(before).collect();
+        self.leave_out(&skipped, Duration::ZERO, |_, _| {});
+        self.origin = point;
+    }
+
+    /// Leaves out what follows `node` in its stream, and the streams that only that would start.
+    pub fn end_stream(
+        &mut self,
+        node: u32,
+        at: Duration,
+        arm: impl FnMut(u32, Duration),
+    ) -> Vec<(u32, Duration)> {
+        let rest = node..self.graph.stream_of(node).nodes.end;
+        let unborn = self.graph.streams().iter().filter(|stream| {
+            stream.spawned_by.is_some_and(|parent| rest.contains(&parent))
+                && !self.is_sent(stream.nodes.start)
+        });
+        let doomed = rest.clone().chain(unborn.flat_map(|stream| stream.nodes.clone()));
+        let doomed: Vec<_> = doomed.filter(|&node| !self.is_sent(node)).collect();
+        let timers = doomed.iter().map(|&node| (node, self.nodes[node as usize].due)).collect();
+        self.leave_out(&doomed, at, arm);
+        timers
+    }
+
+    fn leave_out(&mut self, nodes: &[u32], at: Duration, mut arm: impl FnMut(u32, Duration)) {
+        nodes.iter().for_each(|&node| self.nodes[node as usize].sent = true);
+        self.unfinished -= nodes.len() as u32;
+        for edge in nodes.iter().flat_map(|&node| self.graph.edges_from(node)) {
+            let next = &mut self.nodes[edge.to as usize];
+            next.distant_edges -= 1;
+            next.settle(at).into_iter().for_each(|due| arm(edge.to, due));
+        }
+    }
+
+    /// The next request of each stream that has begun, or whose parent has been sent.
+    pub fn fronts(&self) -> impl Iterator<Item = u32> {
+        self.graph.streams().iter().filter_map(|stream| {
+            let next = stream.nodes.clone().find(|&node| !self.is_sent(node))?;
+            let is_live = next > stream.nodes.start
+                || stream.spawned_by.is_none_or(|parent| self.is_sent(parent));
+            is_live.then_some(next)
+        })
+    }
+
+    /// The last request before the start point of each live stream, and how long before it.
+    pub fn primers(&self) -> impl Iterator<Item = (u32, Duration)> {
+        let begun = self.fronts().filter(|&node| node > self.graph.stream_of(node).nodes.start);
+        begun.map(|node| (node - 1, self.origin.saturating_sub(self.graph.recorded(node - 1))))
+    }
+
+    /// How long after the play's start point `node` was recorded.
+    pub fn offset(&self, node: u32) -> Duration {
+        self.graph.recorded(node).saturating_sub(self.origin)
+    }
+
+    /// Replaces every delay that has begun with the fronts' recorded offsets, less `skipped`.
+    pub fn resume(&mut self, at: Duration, skipped: Duration) {
+        self.nodes.iter_mut().for_each(|node| node.due = at);
+        for node in self.fronts().collect::<Vec<_>>() {
+            self.nodes[node as usize].due = at + self.offset(node).saturating_sub(skipped);
+        }
+    }
+
+    pub fn is_root(&self, node: u32) -> bool {
+        self.graph.streams()[0].nodes.contains(&node)
+    }
+
+    pub fn is_sent(&self, node: u32) -> bool {
+        self.nodes[node as usize].sent
     }
 
     pub fn is_over(&self) -> bool {
@@ -55,7 +136,7 @@ impl Play {
             let next = &mut self.nodes[edge.to as usize];
             next.distant_edges -= 1;
             let longest_delay = self.graph.incoming()[edge.to as usize].longest_delay;
-            if next.distant_edges == 0 && longest_delay < lead {
+            if next.distant_edges == 0 && longest_delay < lead && !next.sent {
                 imminent(edge.to);
             }
         }
@@ -76,11 +157,7 @@ impl Play {
     ) {
         for edge in self.graph.edges_from(node).iter().filter(|edge| edge.anchor == anchor) {
             let next = &mut self.nodes[edge.to as usize];
-            next.due = next.due.max(at + edge.delay);
-            next.unsettled_edges -= 1;
-            if next.unsettled_edges == 0 {
-                arm(edge.to, next.due);
-            }
+            next.settle(at + edge.delay).into_iter().for_each(|due| arm(edge.to, due));
         }
     }
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::{Action, Plays, RequestId, Rules, Scheduler};
+use crate::{Action, Fate, Plays, RequestId, Rules, Scheduler};
 
 /// One request of a rehearsal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,6 +10,7 @@ pub struct Rehearsed {
     pub lane: u32,
     pub sent: Duration,
     pub ended: Duration,
+    pub fate: Fate,
     pub cancelled: bool,
 }
 
@@ -21,7 +22,16 @@ pub fn rehearse(
     rules: Rules,
     mut reply_time: impl FnMut(RequestId) -> Duration,
 ) -> Vec<Rehearsed> {
-    let mut scheduler = Scheduler::new(plays, rules);
+    rehearse_with(&mut Scheduler::new(plays, rules), |request| {
+        (reply_time(request), Fate::Answered)
+    })
+}
+
+/// Like [`rehearse`], against a server that can also fail.
+pub fn rehearse_with(
+    scheduler: &mut Scheduler,
+    mut reply: impl FnMut(RequestId) -> (Duration, Fate),
+) -> Vec<Rehearsed> {
     let (mut log, mut actions) = (Vec::<Rehearsed>::new(), Vec::new());
     let mut in_flight = BTreeSet::new();
     let mut now = Duration::ZERO;
@@ -29,12 +39,16 @@ pub fn rehearse(
         scheduler.advance(now, &mut actions);
         for action in actions.drain(..) {
             match action {
-                Action::Prepare(_) => {}
+                Action::Prepare(_)
+                | Action::Discard(_)
+                | Action::Retire(_)
+                | Action::Measure(_) => {}
                 Action::Send { request, lane, due } => {
                     let sent = due.max(now);
-                    let ended = sent + reply_time(request);
+                    let (time, fate) = reply(request);
+                    let ended = sent + time;
                     in_flight.insert((ended, log.len()));
-                    log.push(Rehearsed { request, lane, sent, ended, cancelled: false });
+                    log.push(Rehearsed { request, lane, sent, ended, fate, cancelled: false });
                 }
                 Action::CancelAll => {
                     for (_, index) in std::mem::take(&mut in_flight) {
@@ -52,7 +66,7 @@ pub fn rehearse(
         now = now.max(next.expect("an unfinished schedule waits for a reply or a time"));
         while let Some(&(ended, index)) = in_flight.first().filter(|(ended, _)| *ended <= now) {
             in_flight.pop_first();
-            scheduler.ended(log[index].request, ended);
+            scheduler.ended(log[index].request, ended, log[index].fate);
         }
     }
 }

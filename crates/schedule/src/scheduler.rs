@@ -1,17 +1,27 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::Peekable;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
 use crate::play::Play;
-use crate::{Action, Anchor, Plays, RequestId, Rules};
+use crate::warmup::WarmupState;
+use crate::{Abort, Action, Anchor, Arrivals, Fate, Plays, RequestId, Rules};
+
+/// With fewer ended requests, a share of failures says too little.
+const MIN_ENDED_TO_JUDGE: u64 = 10;
 
 /// Feed it [`ended`](Self::ended), call [`advance`](Self::advance), sleep until
 /// [`next_wake`](Self::next_wake) or the next end, and repeat until it is finished.
 pub struct Scheduler<'a> {
     source: &'a (dyn Plays + Sync),
     rules: Rules,
-    plays: FxHashMap<u64, Play>,
+    plays: BTreeMap<u64, Play>,
+    /// Absent in a closed loop.
+    arrivals: Option<Peekable<Arrivals<'a>>>,
+    /// Lanes that wait for an arrival, and since when.
+    free_lanes: Vec<(u32, Duration)>,
+    /// Absent once the measurement has begun.
+    warmup: Option<WarmupState>,
+    began: Duration,
     /// Armed requests, on a clock that runs `skipped` ahead, so that one sum moves them all.
     timers: BTreeSet<(Duration, RequestId)>,
     skipped: Duration,
@@ -19,10 +29,22 @@ pub struct Scheduler<'a> {
     idle_deadlines: BTreeSet<(Duration, u64)>,
     next_play: u64,
     next_unprepared_play: u64,
-    issued: u64,
-    in_flight: u64,
+    counts: Counts,
     last_end: Duration,
     stage: Stage,
+    abort: Option<Abort>,
+    /// Actions that arose outside `advance`.
+    pending: Vec<Action>,
+}
+
+/// All but `in_flight` and `warmup_plays` are of the measurement.
+#[derive(Default)]
+struct Counts {
+    in_flight: u64,
+    warmup_plays: u64,
+    issued: u64,
+    ended: u64,
+    failed: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,38 +56,78 @@ enum Stage {
 }
 
 impl<'a> Scheduler<'a> {
+    /// A closed loop: each lane starts a play as soon as its last one is over.
     pub fn new(source: &'a (dyn Plays + Sync), rules: Rules) -> Self {
-        let mut scheduler = Self {
+        let mut scheduler = Self::empty(source, rules);
+        for number in 0..scheduler.play_limit().min(rules.lanes.into()) {
+            let mut play = Play::start(source.graph(number), number as u32, Duration::ZERO);
+            source.start_point(number).into_iter().for_each(|point| play.skip_to(point));
+            scheduler.plays.insert(number, play);
+            scheduler.next_play += 1;
+        }
+        scheduler.warmup =
+            Some(WarmupState::new(&rules, &scheduler.plays)).filter(WarmupState::is_needed);
+        if scheduler.warmup.is_none() {
+            scheduler.begin_measuring(Duration::ZERO);
+        }
+        scheduler
+    }
+
+    /// An open loop, with no warm-up: a play starts at its arrival, or else when a lane is free.
+    pub fn with_arrivals(
+        source: &'a (dyn Plays + Sync),
+        rules: Rules,
+        arrivals: Arrivals<'a>,
+    ) -> Self {
+        let mut scheduler =
+            Self { arrivals: Some(arrivals.peekable()), ..Self::empty(source, rules) };
+        scheduler.begin_measuring(Duration::ZERO);
+        scheduler.admit_arrivals(rules.lead);
+        scheduler
+    }
+
+    fn empty(source: &'a (dyn Plays + Sync), rules: Rules) -> Self {
+        Self {
             source,
             rules,
-            plays: FxHashMap::default(),
+            plays: BTreeMap::new(),
+            arrivals: None,
+            free_lanes: Vec::new(),
+            warmup: None,
+            began: Duration::ZERO,
             timers: BTreeSet::new(),
             skipped: Duration::ZERO,
             idle_deadlines: BTreeSet::new(),
             next_play: 0,
             next_unprepared_play: 0,
-            issued: 0,
-            in_flight: 0,
+            counts: Counts::default(),
             last_end: Duration::ZERO,
             stage: Stage::Sending,
-        };
-        (0..rules.lanes).for_each(|lane| scheduler.start_play(lane, Duration::ZERO));
-        scheduler.next_unprepared_play = scheduler.next_play;
-        scheduler
+            abort: None,
+            pending: Vec::new(),
+        }
     }
 
-    /// Before the first `advance`: the requests that it will send, and their lanes.
-    pub fn opening_requests(&self) -> impl Iterator<Item = (RequestId, u32)> {
+    /// Before the first `advance`: requests that it will send, and their lanes.
+    pub fn opening_requests(&self) -> Vec<(RequestId, u32)> {
         let limit = self.rules.limits.requests.map_or(usize::MAX, |limit| limit as usize);
-        self.timers.iter().take(limit).map(|&(_, id)| (id, self.plays[&id.play].lane))
+        let due = self.timers.iter().take_while(|(due, _)| *due <= self.rules.lead).take(limit);
+        let primers =
+            self.warmup.iter().flat_map(|warmup| warmup.opening_requests(self.rules.lead));
+        due.map(|&(_, id)| id).chain(primers).map(|id| (id, self.plays[&id.play].lane)).collect()
     }
 
     pub fn in_flight(&self) -> u64 {
-        self.in_flight
+        self.counts.in_flight
     }
 
     pub fn is_finished(&self) -> bool {
-        self.in_flight == 0 && (self.stage != Stage::Sending || self.plays.is_empty())
+        let has_more = !self.plays.is_empty() || self.arrivals.is_some();
+        self.counts.in_flight == 0 && (self.stage != Stage::Sending || !has_more)
+    }
+
+    pub fn abort(&self) -> Option<Abort> {
+        self.abort
     }
 
     /// Sends nothing more, and cancels what is in flight at the next `advance`.
@@ -75,33 +137,84 @@ impl<'a> Scheduler<'a> {
         }
     }
 
+    fn give_up(&mut self, abort: Abort) {
+        if matches!(self.stage, Stage::Sending | Stage::Draining) {
+            (self.abort, self.stage) = (Some(abort), Stage::Interrupted);
+        }
+    }
+
     /// # Panics
     /// If `request` is not in flight.
-    pub fn ended(&mut self, request: RequestId, at: Duration) {
-        self.in_flight -= 1;
+    pub fn ended(&mut self, request: RequestId, at: Duration, fate: Fate) {
+        self.counts.in_flight -= 1;
         self.last_end = self.last_end.max(at);
-        let play = self.plays.get_mut(&request.play).expect("only sent requests end");
+        self.judge(request, fate);
+        if self.warmup.as_ref().is_some_and(WarmupState::is_priming) {
+            return;
+        }
+        let RequestId { play: number, node, .. } = request;
+        let play = self.plays.get_mut(&number).expect("only sent requests end");
         play.ended();
-        let arm = arm(&mut self.timers, request.play);
-        play.settle(request.node, Anchor::Ended, at + self.skipped, arm);
+        let mut arm = arm(&mut self.timers, &mut self.warmup, number);
+        let dropped = match fate {
+            Fate::Overflowed => play.end_stream(node, at + self.skipped, &mut arm),
+            _ => Vec::new(),
+        };
+        play.settle(node, Anchor::Ended, at + self.skipped, arm);
+        for (node, due) in dropped {
+            self.timers.remove(&(due, RequestId::new(number, node)));
+            self.pending.push(Action::Discard(RequestId::new(number, node)));
+        }
         if play.is_over() {
             let lane = play.lane;
-            self.plays.remove(&request.play);
-            self.start_play(lane, at);
-        } else if let (0, Some(cap)) = (play.in_flight, self.rules.idle_caps.play) {
+            self.plays.remove(&number);
+            self.pending.push(Action::Retire(number));
+            self.counts.warmup_plays += u64::from(request.is_warmup);
+            self.free_lane(lane, at);
+        } else if let (0, Some(cap), false) =
+            (play.in_flight, self.rules.idle_caps.play, request.is_warmup)
+        {
             play.idle_deadline = Some(at + cap);
-            self.idle_deadlines.insert((at + cap, request.play));
+            self.idle_deadlines.insert((at + cap, number));
+        }
+    }
+
+    fn judge(&mut self, request: RequestId, fate: Fate) {
+        if request.is_warmup {
+            let is_root = self.plays[&request.play].is_root(request.node);
+            if fate != Fate::Answered && is_root && self.rules.warmup.roots_must_succeed {
+                self.give_up(Abort::WarmupFailed);
+            }
+            return;
+        }
+        self.counts.ended += 1;
+        self.counts.failed += u64::from(fate == Fate::Failed);
+        let Counts { ended, failed, .. } = self.counts;
+        let lanes = if self.arrivals.is_some() { 0 } else { self.rules.lanes };
+        if ended >= MIN_ENDED_TO_JUDGE.max(lanes.into())
+            && self
+                .rules
+                .limits
+                .failure_share
+                .is_some_and(|most| failed as f64 / ended as f64 > most)
+        {
+            self.give_up(Abort::TooManyFailures);
         }
     }
 
     pub fn advance(&mut self, now: Duration, actions: &mut Vec<Action>) {
         if self.stage == Stage::Sending {
+            self.warm_up(now, actions);
+        }
+        actions.append(&mut self.pending);
+        if self.stage == Stage::Sending && self.warmup.is_none() {
             let horizon = now + self.rules.lead;
             self.cap_idle_system();
+            self.admit_arrivals(horizon);
             self.cap_idle_plays(horizon);
             self.send_due(horizon, actions);
             self.prepare_coming_plays(actions);
-            if self.rules.limits.duration.is_some_and(|duration| now >= duration) {
+            if self.deadline().is_some_and(|deadline| now >= deadline) {
                 self.stage = Stage::Draining;
             }
         }
@@ -113,52 +226,122 @@ impl<'a> Scheduler<'a> {
     }
 
     /// When `advance` next has work, unless a request ends first.
-    pub fn next_wake(&self) -> Option<Duration> {
-        match self.stage {
-            Stage::Sending => {
-                let idle_deadline = self.idle_deadlines.first().map(|&(at, _)| at);
-                let next = [self.next_due(), idle_deadline].into_iter().flatten();
-                let next = next.map(|at| at.saturating_sub(self.rules.lead));
-                next.chain(self.rules.limits.duration).min()
+    pub fn next_wake(&mut self) -> Option<Duration> {
+        let lead = self.rules.lead;
+        match (self.stage, &self.warmup) {
+            (Stage::Sending, Some(warmup)) => {
+                warmup.next_primer().map(|due| due.saturating_sub(lead)).or(warmup.grace_end())
             }
-            Stage::Draining => self.grace_end(),
-            Stage::Interrupted => Some(Duration::ZERO),
-            Stage::Cancelling => None,
+            (Stage::Sending, None) => {
+                let idle_deadline = self.idle_deadlines.first().map(|&(at, _)| at);
+                let next =
+                    [self.next_due(), idle_deadline, self.next_arrival()].into_iter().flatten();
+                next.map(|at| at.saturating_sub(lead)).chain(self.deadline()).min()
+            }
+            (Stage::Draining, _) => self.grace_end(),
+            (Stage::Interrupted, _) => Some(Duration::ZERO),
+            (Stage::Cancelling, _) => None,
         }
     }
 
+    fn warm_up(&mut self, now: Duration, actions: &mut Vec<Action>) {
+        let Some(warmup) = &mut self.warmup else { return };
+        let is_quiet = self.counts.in_flight == 0;
+        self.counts.in_flight +=
+            warmup.send(&mut self.plays, (now, self.rules.lead), is_quiet, actions);
+        if self.counts.in_flight == 0 && !warmup.is_priming() {
+            self.warmup = None;
+            // The lead gives the first requests their time to be built.
+            self.begin_measuring(now + self.rules.lead);
+        } else if warmup.grace_end().is_some_and(|end| now >= end) {
+            self.give_up(Abort::WarmupTimedOut);
+        }
+    }
+
+    /// Streams keep their recorded distances, and the earliest that is free leaves at once.
+    fn begin_measuring(&mut self, at: Duration) {
+        let earliest = |play: &Play| play.armed().map(|(node, _)| play.offset(node)).min();
+        let earliest_of_all = self.plays.values().filter_map(earliest).min();
+        for (&number, play) in &mut self.plays {
+            let skipped = if self.rules.warmup.burst { earliest(play) } else { earliest_of_all };
+            play.resume(at, skipped.unwrap_or_default());
+            self.timers.extend(play.armed().map(|(node, due)| (due, RequestId::new(number, node))));
+            play.idle_deadline = self.rules.idle_caps.play.map(|cap| at + cap);
+            self.idle_deadlines.extend(play.idle_deadline.map(|deadline| (deadline, number)));
+        }
+        (self.began, self.last_end, self.next_unprepared_play) = (at, at, self.next_play);
+        self.pending.push(Action::Measure(at));
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.rules.limits.duration.map(|duration| self.began + duration)
+    }
+
     fn grace_end(&self) -> Option<Duration> {
-        self.rules.limits.duration.map(|duration| duration + self.rules.limits.grace)
+        self.deadline().map(|deadline| deadline + self.rules.limits.grace)
     }
 
     /// The earliest timer, if it falls within the run.
     fn next_due(&self) -> Option<Duration> {
         let due = self.timers.first()?.0.saturating_sub(self.skipped);
-        self.rules.limits.duration.is_none_or(|duration| due < duration).then_some(due)
+        self.deadline().is_none_or(|deadline| due < deadline).then_some(due)
     }
 
     fn play_limit(&self) -> u64 {
         let limits = self.rules.limits;
         // Every play has a request, so more plays than requests would go unused.
-        limits.plays.into_iter().chain(limits.requests).min().unwrap_or(u64::MAX)
+        let limit = limits.plays.into_iter().chain(limits.requests).min();
+        limit.map_or(u64::MAX, |limit| limit.saturating_add(self.counts.warmup_plays))
+    }
+
+    fn free_lane(&mut self, lane: u32, at: Duration) {
+        if self.arrivals.is_some() {
+            self.free_lanes.push((lane, at));
+        } else if self.stage == Stage::Sending && self.next_play < self.play_limit() {
+            self.start_play(lane, at);
+        }
     }
 
     fn start_play(&mut self, lane: u32, at: Duration) {
-        if self.stage != Stage::Sending || self.next_play >= self.play_limit() {
-            return;
-        }
         let number = self.next_play;
         self.next_play += 1;
-        let arm = arm(&mut self.timers, number);
-        let play = Play::start(self.source.graph(number), lane, at + self.skipped, arm);
-        self.plays.insert(number, play);
+        let (graph, at) = (self.source.graph(number), at + self.skipped);
+        let mut arm = arm(&mut self.timers, &mut self.warmup, number);
+        graph.roots().for_each(|node| arm(node, at));
+        self.plays.insert(number, Play::start(graph, lane, at));
+    }
+
+    /// The next arrival, if a lane could take it.
+    fn next_arrival(&mut self) -> Option<Duration> {
+        let has_room = self.plays.len() < self.rules.lanes as usize;
+        self.arrivals
+            .as_mut()?
+            .peek()
+            .filter(|_| has_room)
+            .map(|&arrival| (self.began + arrival).saturating_sub(self.skipped))
+    }
+
+    fn admit_arrivals(&mut self, horizon: Duration) {
+        while self.next_play < self.play_limit()
+            && let Some(arrival) = self.next_arrival().filter(|&arrival| arrival <= horizon)
+        {
+            self.arrivals.iter_mut().for_each(|arrivals| _ = arrivals.next());
+            let (lane, freed) = self.free_lanes.pop().unwrap_or((self.plays.len() as u32, arrival));
+            self.start_play(lane, arrival.max(freed));
+        }
+        if self.arrivals.as_mut().is_some_and(|arrivals| arrivals.peek().is_none()) {
+            self.rules.limits.plays = Some(self.next_play);
+        }
+        if self.next_play >= self.play_limit() {
+            self.arrivals = None;
+        }
     }
 
     fn cap_idle_system(&mut self) {
-        if let (0, Some(cap), Some(&(first, _))) =
-            (self.in_flight, self.rules.idle_caps.system, self.timers.first())
-        {
-            self.skipped += first.saturating_sub(self.skipped + self.last_end + cap);
+        let (0, Some(cap)) = (self.counts.in_flight, self.rules.idle_caps.system) else { return };
+        let timer = self.timers.first().map(|(due, _)| due.saturating_sub(self.skipped));
+        if let Some(first) = timer.into_iter().chain(self.next_arrival()).min() {
+            self.skipped += first.saturating_sub(self.last_end + cap);
         }
     }
 
@@ -171,11 +354,10 @@ impl<'a> Scheduler<'a> {
             play.idle_deadline = None;
             let first = play.armed().map(|(_, due)| due).min().expect("an idle play has a timer");
             for (node, due) in play.armed() {
-                self.timers.remove(&(due, RequestId { play: number, node }));
+                self.timers.remove(&(due, RequestId::new(number, node)));
             }
             play.move_up(first.saturating_sub(deadline + self.skipped));
-            let mut arm = arm(&mut self.timers, number);
-            play.armed().for_each(|(node, due)| arm(node, due));
+            self.timers.extend(play.armed().map(|(node, due)| (due, RequestId::new(number, node))));
         }
     }
 
@@ -189,13 +371,18 @@ impl<'a> Scheduler<'a> {
             play.sent(request.node, self.rules.lead, |node| {
                 actions.push(Action::Prepare(RequestId { node, ..request }));
             });
-            play.settle(request.node, Anchor::Sent, timer, arm(&mut self.timers, request.play));
+            play.settle(
+                request.node,
+                Anchor::Sent,
+                timer,
+                arm(&mut self.timers, &mut None, request.play),
+            );
             if let Some(deadline) = play.idle_deadline.take() {
                 self.idle_deadlines.remove(&(deadline, request.play));
             }
-            self.in_flight += 1;
-            self.issued += 1;
-            if Some(self.issued) == self.rules.limits.requests {
+            self.counts.in_flight += 1;
+            self.counts.issued += 1;
+            if Some(self.counts.issued) == self.rules.limits.requests {
                 self.stage = Stage::Draining;
             }
         }
@@ -203,17 +390,23 @@ impl<'a> Scheduler<'a> {
 
     /// Any lane may be freed at any moment, so each has a play ready.
     fn prepare_coming_plays(&mut self, actions: &mut Vec<Action>) {
-        let end = self.play_limit().min(self.next_play + u64::from(self.rules.lanes));
+        let end = self.play_limit().min(self.next_play + self.plays.len() as u64);
         for play in self.next_unprepared_play.max(self.next_play)..end {
             let graph = self.source.graph(play);
-            actions.extend(graph.roots().map(|node| Action::Prepare(RequestId { play, node })));
+            actions.extend(graph.roots().map(|node| Action::Prepare(RequestId::new(play, node))));
         }
-        self.next_unprepared_play = end;
+        self.next_unprepared_play = self.next_unprepared_play.max(end);
     }
 }
 
-fn arm(timers: &mut BTreeSet<(Duration, RequestId)>, play: u64) -> impl FnMut(u32, Duration) {
-    move |node, due| {
-        timers.insert((due, RequestId { play, node }));
+/// In the warm-up a request that is free goes at once, so it gets no timer.
+fn arm<'a>(
+    timers: &'a mut BTreeSet<(Duration, RequestId)>,
+    warmup: &'a mut Option<WarmupState>,
+    play: u64,
+) -> impl FnMut(u32, Duration) + 'a {
+    move |node, due| match warmup {
+        Some(warmup) => warmup.offer(play, node),
+        None => _ = timers.insert((due, RequestId::new(play, node))),
     }
 }

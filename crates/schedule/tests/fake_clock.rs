@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use tokendyno_schedule::{
-    Action, Anchor, Cycle, Edge, Graph, IdleCaps, Limits, Plays, Rehearsed, RequestId, Rules,
-    Scheduler, rehearse,
+    Abort, Action, Anchor, Cycle, Edge, Fate, Graph, IdleCaps, Limits, Plays, Rehearsed, RequestId,
+    Rules, Scheduler, Stream, Warmup, rehearse, rehearse_with,
 };
 
 struct Cycling(Vec<Arc<Graph>>);
@@ -108,18 +108,102 @@ fn what_can_fall_due_without_notice_is_prepared() {
     let rules = Rules { lead: secs(1), ..rules(1, 2, IdleCaps::default()) };
     let (mut scheduler, mut actions) = (Scheduler::new(&plays, rules), Vec::new());
     scheduler.advance(secs(0), &mut actions);
-    scheduler.ended(RequestId { play: 0, node: 0 }, secs(2));
+    scheduler.ended(RequestId::new(0, 0), secs(2), Fate::Answered);
     scheduler.advance(secs(2), &mut actions);
     let send =
-        |node, due| Action::Send { request: RequestId { play: 0, node }, lane: 0, due: secs(due) };
-    let prepare = |play, node| Action::Prepare(RequestId { play, node });
-    assert_eq!(actions, [send(0, 0), prepare(0, 1), prepare(1, 0), send(1, 2)]);
+        |node, due| Action::Send { request: RequestId::new(0, node), lane: 0, due: secs(due) };
+    let prepare = |play, node| Action::Prepare(RequestId::new(play, node));
+    assert_eq!(
+        actions,
+        [Action::Measure(secs(0)), send(0, 0), prepare(0, 1), prepare(1, 0), send(1, 2)]
+    );
 }
 
 #[test]
 fn a_cycle_is_refused() {
     let edges = vec![after(0, 0, 1), after(1, 0, 2), after(2, 0, 1)];
     assert_eq!(Graph::new(3, edges).unwrap_err(), Cycle { node: 1 });
+}
+
+/// A root of three turns, whose last waits for a child of two that its first starts.
+fn family() -> Cycling {
+    let edges =
+        vec![after(0, 0, 1), after(1, 0, 2), after(0, 0, 3), after(3, 0, 4), after(4, 0, 2)];
+    let streams =
+        vec![Stream { nodes: 0..3, spawned_by: None }, Stream { nodes: 3..5, spawned_by: Some(0) }];
+    Cycling(vec![Arc::new(Graph::new(5, edges).unwrap().recorded_as(streams, vec![secs(0); 5]))])
+}
+
+/// The nodes sent and why it stopped, when `node` of the first play meets `fate`. A child's replies are slower.
+fn with_fate(rules: Rules, node: u32, fate: Fate) -> (Vec<(u32, u64)>, Option<Abort>) {
+    let plays = family();
+    let mut scheduler = Scheduler::new(&plays, rules);
+    let log = rehearse_with(&mut scheduler, |id| {
+        (
+            secs(if id.node > 2 { 5 } else { 1 }),
+            if (id.play, id.node) == (0, node) { fate } else { Fate::Answered },
+        )
+    });
+    (
+        log.iter().map(|entry| (entry.request.node, entry.sent.as_secs())).collect(),
+        scheduler.abort(),
+    )
+}
+
+#[test]
+fn a_failure_is_not_retried_and_its_stream_goes_on() {
+    let sent = with_fate(rules(1, 1, IdleCaps::default()), 3, Fate::Failed);
+    assert_eq!(sent, (vec![(0, 0), (1, 1), (3, 1), (4, 6), (2, 11)], None));
+}
+
+#[test]
+fn a_childs_overflow_releases_its_join_and_a_roots_waits_for_its_children() {
+    let sent = |node| with_fate(rules(1, 2, IdleCaps::default()), node, Fate::Overflowed).0;
+    assert_eq!(sent(3)[..5], [(0, 0), (1, 1), (3, 1), (2, 6), (0, 7)]);
+    assert_eq!(sent(1)[..5], [(0, 0), (1, 1), (3, 1), (4, 6), (0, 11)]);
+}
+
+#[test]
+fn only_a_roots_failure_or_the_grace_stops_a_warm_up() {
+    let warmup =
+        Warmup { requests_per_lane: Some(4), roots_must_succeed: true, ..Warmup::default() };
+    let rules = Rules { warmup, ..rules(1, 1, IdleCaps::default()) };
+    for fate in [Fate::Failed, Fate::Overflowed] {
+        assert_eq!(with_fate(rules, 0, fate), (vec![(0, 0)], Some(Abort::WarmupFailed)));
+        assert_eq!(with_fate(rules, 3, fate).1, None);
+    }
+    let hurried = Rules { warmup: Warmup { grace: Some(secs(4)), ..warmup }, ..rules };
+    assert_eq!(
+        with_fate(hurried, 0, Fate::Answered),
+        (vec![(0, 0), (1, 1), (3, 1)], Some(Abort::WarmupTimedOut))
+    );
+}
+
+#[test]
+fn a_warm_up_skips_delays_and_the_measurement_goes_on_from_there() {
+    let sent = |warmup| {
+        sends(&chains(&[&[50, 50, 50]]), Rules { warmup, ..rules(1, 1, IdleCaps::default()) })
+    };
+    let expected = [(0, 0), (0, 1), (0, 2), (0, 53)];
+    assert_eq!(sent(Warmup { requests_per_lane: Some(2), ..Warmup::default() }), expected);
+    assert_eq!(sent(Warmup { duration: Some(secs(2)), ..Warmup::default() }), expected);
+}
+
+#[test]
+fn the_threshold_waits_for_ten_replies_and_passes_over_overflows() {
+    let ended = |share, fate| {
+        let (plays, limits) = (
+            chains(&[&[]]),
+            Limits { plays: Some(30), failure_share: Some(share), ..Limits::default() },
+        );
+        let mut scheduler = Scheduler::new(&plays, Rules { lanes: 1, limits, ..Rules::default() });
+        let log = rehearse_with(&mut scheduler, |id| {
+            (secs(1), if id.play % 2 == 1 { fate } else { Fate::Answered })
+        });
+        (log.len(), scheduler.abort())
+    };
+    assert_eq!(ended(0.1, Fate::Failed), (10, Some(Abort::TooManyFailures)));
+    assert_eq!((ended(0.5, Fate::Failed), ended(0.1, Fate::Overflowed)), ((30, None), (30, None)));
 }
 
 fn graph() -> impl Strategy<Value = Arc<Graph>> {
@@ -138,8 +222,20 @@ fn any_rules() -> impl Strategy<Value = Rules> {
     (1..5u32, limits, time(20), time(20), 0..3u64).prop_map(
         |(lanes, limits, system, play, lead)| {
             let (duration, grace, requests, plays) = limits;
-            let limits = Limits { duration, grace: secs(grace), requests, plays: Some(plays) };
-            Rules { lanes, limits, idle_caps: IdleCaps { system, play }, lead: secs(lead) }
+            let limits = Limits {
+                duration,
+                grace: secs(grace),
+                requests,
+                plays: Some(plays),
+                failure_share: None,
+            };
+            Rules {
+                lanes,
+                limits,
+                idle_caps: IdleCaps { system, play },
+                lead: secs(lead),
+                warmup: Warmup::default(),
+            }
         },
     )
 }

@@ -7,14 +7,16 @@ mod preflight;
 mod recorder;
 mod requests;
 mod sources;
+mod watch;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{demo, report, run, sim, tokenizer};
+use crate::commands::{demo, profile, report, run, scenario, sim, tokenizer};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,21 +31,35 @@ static PROCESS_START: LazyLock<Instant> = LazyLock::new(Instant::now);
 ///       --trace ./traces --concurrency 64 --duration 30m
 ///   tokendyno report runs/first
 #[derive(Parser)]
-#[command(version, verbatim_doc_comment, after_help = EXIT_CODES, max_term_width = 100)]
+#[command(version, verbatim_doc_comment, after_help = AFTER_HELP, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 passed, 1 ran but failed its verdict, 2 refused before any load, 130 interrupted.";
+const AFTER_HELP: &str = "\
+In place of other tools, with their flags, files and exit codes:
+  profile    aiperf profile
+
+Exit codes: 0 passed, 1 ran but failed its verdict, 2 refused before any load, 130 interrupted.";
 
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Flags),
     Run(Box<run::Flags>),
     Report(report::Flags),
+    Scenario(scenario::Flags),
     Tokenizer(Box<tokenizer::Flags>),
     Sim(Box<sim::Flags>),
+    // A replaced tool's command reads its own flags, since its errors and exit codes are that tool's.
+    #[command(hide = true, disable_help_flag = true)]
+    Profile(Arguments),
+}
+
+#[derive(Args)]
+struct Arguments {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    all: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,6 +82,8 @@ fn main() -> ExitCode {
         Command::Demo(flags) => demo::execute(flags),
         Command::Run(flags) => run::execute(*flags),
         Command::Report(flags) => report::execute(&flags),
+        Command::Scenario(flags) => scenario::execute(&flags),
+        Command::Profile(arguments) => Ok(profile::execute(&arguments.all)),
         Command::Tokenizer(flags) => tokenizer::execute(&flags),
         Command::Sim(flags) => sim::execute(*flags),
     };

@@ -21,8 +21,8 @@ pub fn error(error: &anyhow::Error) {
     format!("{error:#}").lines().for_each(|line| status(&format!("error: {}", printable(line))));
 }
 
-/// Derives a run's summary, stores it and prints it. Returns the exit code that the run earned.
-pub fn publish(run: &RunDirectory, as_json: bool) -> anyhow::Result<Exit> {
+/// Derives a run's summary, stores it and prints it.
+pub fn publish(run: &RunDirectory, as_json: bool) -> anyhow::Result<Summary> {
     let summary = tokendyno_analysis::summarize(run)?;
     if as_json {
         result(&RunDirectory::file_text(&summary));
@@ -33,10 +33,10 @@ pub fn publish(run: &RunDirectory, as_json: bool) -> anyhow::Result<Exit> {
     if let Err(error) = run.write_summary(&summary) {
         status(&format!("warning: {error}; `tokendyno report` rebuilds it from the records"));
     }
-    Ok(exit_for(&summary))
+    Ok(summary)
 }
 
-fn exit_for(summary: &Summary) -> Exit {
+pub fn exit_for(summary: &Summary) -> Exit {
     match (summary.ending, summary.verdict.passed) {
         (Some(Ending::Interrupted), _) => Exit::Interrupted,
         (_, true) => Exit::Passed,

@@ -1,20 +1,25 @@
 //! Everything that can be checked before the load. All that is wrong is reported together.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use tokendyno_engine::Endpoint;
 use tokendyno_http::{ServedModel, Server};
-use tokendyno_plan::{Api, ApiKey, CacheBust, Plan};
-use tokendyno_record::{DatasetFacts, RunDirectory, StoredPlan};
+use tokendyno_plan::{
+    Api, BaseUrl, CacheBust, Pacing, Plan, Secrets, TraceFormat, TraceSource, Workload,
+};
+use tokendyno_record::{DatasetFacts, RunDirectory, ScenarioFacts, StoredPlan};
+use tokendyno_report::Progress;
 use tokendyno_tokenizer::Tokenizer;
-use tokendyno_workload::{Corpus, Dataset, Playbook, TextPool};
+use tokendyno_workload::{Dataset, Playbook, TextPool};
 
 use crate::sources;
 
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Descriptors for everything but connections.
 const SPARE_DESCRIPTORS: u64 = 64;
 const MIN_DEFAULT_REQUESTS: u64 = 100;
@@ -25,10 +30,37 @@ pub struct Order {
     pub plan: Plan,
     /// The run that this one repeats.
     pub earlier: Option<StoredPlan>,
-    pub key: Option<ApiKey>,
+    pub secrets: Secrets,
+    pub scenario: Option<ScenarioFacts>,
+    /// What was noticed while the plan was made.
+    pub notes: Vec<String>,
+    /// Traces of these formats go by their timestamps, if they have any, in at most so many lanes.
+    pub timed: (&'static [TraceFormat], Option<NonZeroU32>),
+    /// How long the server may take to come up.
+    pub wait: Duration,
+    /// No server is asked anything, so the result is not fit to run.
+    pub offline: bool,
     pub out: PathBuf,
     pub overwrite: bool,
-    pub json: bool,
+    pub progress: Progress,
+}
+
+impl Order {
+    pub fn new(plan: Plan, secrets: Secrets, out: PathBuf) -> Self {
+        Self {
+            plan,
+            earlier: None,
+            secrets,
+            scenario: None,
+            notes: Vec::new(),
+            timed: (&[], None),
+            wait: Duration::ZERO,
+            offline: false,
+            out,
+            overwrite: false,
+            progress: Progress::Auto,
+        }
+    }
 }
 
 /// All that a measurement needs.
@@ -36,7 +68,7 @@ pub struct Ready {
     pub stored: StoredPlan,
     pub playbook: Playbook,
     pub tokenizer: Arc<Tokenizer>,
-    pub endpoint: Endpoint,
+    pub endpoints: Vec<Endpoint>,
 }
 
 #[derive(Default)]
@@ -50,38 +82,45 @@ impl Problems {
 
 pub fn prepare(order: &Order) -> Result<Ready> {
     let mut plan = order.plan.clone();
+    plan.target.header_names = order.secrets.header_names();
+    let faults = plan.faults();
+    ensure!(faults.is_empty(), faults.join("\n"));
     let mut problems = Problems::default();
     problems.check(RunDirectory::check_vacant(&order.out, order.overwrite));
     problems.check(check_descriptors(&plan));
 
     // The dataset and the tokenizer each take seconds, so they load side by side.
-    let (dataset, server, text) = thread::scope(|scope| {
-        let dataset = scope.spawn(|| load_dataset(&order.plan));
-        let server = problems.check(reach_server(&plan, order.key.as_ref()));
-        if let Some((_, served)) = &server {
+    let (dataset, servers, text) = thread::scope(|scope| {
+        let dataset = scope.spawn(|| load_dataset(order));
+        let servers = if order.offline {
+            Some(Servers::default())
+        } else {
+            problems.check(reach_servers(order))
+        };
+        if let Some(Servers { served, .. }) = &servers {
             problems.check(choose_models(&mut plan, served));
             problems.check(choose_tokenizer(&mut plan, served));
         }
         let text = (!plan.tokenizer.is_empty()).then(|| problems.check(load_text(&plan))).flatten();
-        (problems.check(dataset.join().expect("loading does not panic")), server, text)
+        (problems.check(dataset.join().expect("loading does not panic")), servers, text)
     });
-    if let Some(corpus) = dataset.as_ref().and_then(Dataset::corpus) {
-        problems.check(check_wrap(&plan, corpus));
+    let dataset = dataset.map(|(dataset, detected)| {
+        detected.apply(&mut plan);
+        problems.check(check_wrap(&plan, &dataset));
+        dataset
+    });
+    if let (Some(Dataset::Synthetic(synthetic)), Some(servers)) = (&dataset, &servers) {
+        problems
+            .check(check_fit(synthetic.input_tokens.get(), context_limit(&plan, &servers.served)));
     }
-    if let (Some(Dataset::Synthetic { input_tokens, .. }), Some((_, served))) = (&dataset, &server)
-    {
-        problems.check(check_fit(*input_tokens, context_limit(&plan, served)));
-    }
-    let (Some(dataset), Some((endpoint, served)), Some((tokenizer, pool)), []) =
-        (dataset, server, text, &problems.0[..])
+    let (Some(dataset), Some(Servers { endpoints, served }), Some((tokenizer, pool)), []) =
+        (dataset, servers, text, &problems.0[..])
     else {
         bail!(problems.0.join("\n"));
     };
 
     set_default_limit(&mut plan, &dataset);
     let salt: u64 = rand::random();
-    let cache_bust = plan.workload.replay().map_or(CacheBust::None, |replay| replay.cache_bust);
-    let findings = findings(&plan, &dataset, &pool, &served);
     let mut stored = StoredPlan {
         tokendyno_version: env!("CARGO_PKG_VERSION").into(),
         tokenizer_fingerprint: tokenizer.fingerprint(),
@@ -91,22 +130,19 @@ pub fn prepare(order: &Order) -> Result<Ready> {
         simulated: served
             .iter()
             .any(|model| model.owned_by.as_deref() == Some(tokendyno_sim::OWNER)),
-        findings,
+        findings: [order.notes.clone(), findings(&plan, &dataset, &pool, &served)].concat(),
+        scenario: order.scenario.clone(),
         plan,
     };
     if let Some(earlier) = &order.earlier {
         stored.findings.extend(changes_since(earlier, &stored));
     }
-    Ok(Ready {
-        stored,
-        playbook: Playbook::new(dataset, pool, cache_bust, salt),
-        tokenizer,
-        endpoint,
-    })
+    let playbook = Playbook::new(dataset, pool, &stored.plan.workload, stored.plan.seed, salt);
+    Ok(Ready { stored, playbook, tokenizer, endpoints })
 }
 
 fn check_descriptors(plan: &Plan) -> Result<()> {
-    let (limit, lanes) = (tokendyno_os::raise_file_limit()?, plan.lanes());
+    let (limit, lanes) = (tokendyno_os::raise_file_limit()?, plan.lanes().unwrap_or(1));
     let needed = u64::from(lanes) + SPARE_DESCRIPTORS;
     ensure!(
         limit >= needed,
@@ -115,10 +151,35 @@ fn check_descriptors(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn reach_server(plan: &Plan, key: Option<&ApiKey>) -> Result<(Endpoint, Vec<ServedModel>)> {
-    let url = &plan.target.url;
+#[derive(Default)]
+struct Servers {
+    endpoints: Vec<Endpoint>,
+    served: Vec<ServedModel>,
+}
+
+fn reach_servers(order: &Order) -> Result<Servers> {
+    let (deadline, mut servers) = (Instant::now() + order.wait, Servers::default());
+    for url in order.plan.target.urls() {
+        let (endpoint, served) = loop {
+            let reached = reach_server(url, &order.secrets);
+            let is_up = |(_, served): &(_, Vec<_>)| {
+                !served.is_empty() && unlisted_model(&order.plan.target.models, served).is_none()
+            };
+            if reached.as_ref().is_ok_and(is_up) || Instant::now() >= deadline {
+                break reached?;
+            }
+            thread::sleep(POLL_INTERVAL);
+        };
+        check_listed(&order.plan.target.models, &served)?;
+        servers.endpoints.push(endpoint);
+        servers.served.extend(served);
+    }
+    Ok(servers)
+}
+
+fn reach_server(url: &BaseUrl, secrets: &Secrets) -> Result<(Endpoint, Vec<ServedModel>)> {
     let roots = if url.is_https() { tokendyno_http::system_roots() } else { Vec::new() };
-    Ok((Endpoint::resolve(url, &roots)?, Server::new(url, key, &roots).models()?))
+    Ok((Endpoint::resolve(url, &roots)?, Server::new(url, secrets, &roots).models()?))
 }
 
 fn choose_models(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
@@ -129,7 +190,7 @@ fn choose_models(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
             .ok_or_else(|| anyhow!("the server lists no model; name one with --model"))?;
         models.push(first.id.clone());
     }
-    check_listed(models, served)
+    Ok(())
 }
 
 pub fn check_listed(models: &[String], served: &[ServedModel]) -> Result<()> {
@@ -157,8 +218,37 @@ fn choose_tokenizer(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
     Ok(())
 }
 
-fn load_dataset(plan: &Plan) -> Result<Dataset> {
-    Ok(Dataset::load(&sources::local_workload(&plan.workload)?, plan.seed)?)
+/// What a file of traces decides for the plan.
+#[derive(Clone, Copy, Default)]
+struct Detected {
+    format: Option<TraceFormat>,
+    pacing: Option<Pacing>,
+}
+
+impl Detected {
+    fn apply(self, plan: &mut Plan) {
+        if let Workload::Traces { source: TraceSource::File { format, .. }, .. } =
+            &mut plan.workload
+        {
+            *format = self.format;
+        }
+        plan.pacing = self.pacing.unwrap_or(plan.pacing);
+    }
+}
+
+fn load_dataset(order: &Order) -> Result<(Dataset, Detected)> {
+    let mut local =
+        Plan { workload: sources::local_workload(&order.plan.workload)?, ..order.plan.clone() };
+    let mut detected = Detected::default();
+    if let Workload::Traces { source: TraceSource::File { path, format }, .. } = &local.workload {
+        let (found, has_times) = tokendyno_workload::detect_format(path)?;
+        let (format, (timed, max_lanes)) = (format.unwrap_or(found), order.timed);
+        let pacing =
+            (has_times && timed.contains(&format)).then_some(Pacing::Timestamps { max_lanes });
+        detected = Detected { format: Some(format), pacing };
+    }
+    detected.apply(&mut local);
+    Ok((Dataset::load(&local)?, detected))
 }
 
 fn load_text(plan: &Plan) -> Result<(Arc<Tokenizer>, TextPool)> {
@@ -167,18 +257,24 @@ fn load_text(plan: &Plan) -> Result<(Arc<Tokenizer>, TextPool)> {
         None => tokendyno_workload::generated_text(plan.seed),
     };
     let tokenizer = Arc::new(sources::load_tokenizer(&plan.tokenizer)?);
+    ensure!(
+        !plan.client.count_template || tokenizer.can_chat(),
+        "this tokenizer has no chat template to count with; leave out --apply-chat-template"
+    );
     let pool = TextPool::new(Arc::clone(&tokenizer), &text, plan.seed)?;
     Ok((tokenizer, pool))
 }
 
-fn check_wrap(plan: &Plan, corpus: &Corpus) -> Result<()> {
-    let (lanes, traces) = (plan.lanes(), corpus.traces().len());
+fn check_wrap(plan: &Plan, dataset: &Dataset) -> Result<()> {
+    let (Pacing::ClosedLoop { lanes }, Some(traces)) = (plan.pacing, dataset.traces()) else {
+        return Ok(());
+    };
     let can_wrap = plan
         .workload
         .replay()
         .is_some_and(|replay| replay.allow_wrap || replay.cache_bust != CacheBust::None);
     ensure!(
-        can_wrap || lanes as usize <= traces,
+        can_wrap || lanes.get() as usize <= traces,
         "{lanes} lanes would share {traces} traces, and hit each other's cache; \
          add --cache-bust first_turn_prefix or --allow-dataset-wrap, or lower --concurrency"
     );
@@ -200,11 +296,11 @@ fn check_fit(input_tokens: u32, limit: Option<u64>) -> Result<()> {
 }
 
 fn set_default_limit(plan: &mut Plan, dataset: &Dataset) {
-    let lanes = u64::from(plan.lanes());
+    let lanes = u64::from(plan.lanes().filter(|_| !plan.is_on_schedule()).unwrap_or(1));
     let stop = &mut plan.stop;
     if stop.duration.is_none() && stop.requests.is_none() && stop.plays.is_none() {
-        match dataset.corpus() {
-            Some(corpus) => stop.plays = NonZeroU64::new(lanes.max(corpus.traces().len() as u64)),
+        match dataset.traces() {
+            Some(traces) => stop.plays = NonZeroU64::new(lanes.max(traces as u64)),
             None => {
                 stop.requests =
                     NonZeroU64::new(MIN_DEFAULT_REQUESTS.max(lanes * DEFAULT_REQUESTS_PER_LANE))
@@ -214,11 +310,11 @@ fn set_default_limit(plan: &mut Plan, dataset: &Dataset) {
 }
 
 fn dataset_facts(dataset: &Dataset) -> Option<DatasetFacts> {
-    dataset.corpus().map(|corpus| DatasetFacts {
-        fingerprint: corpus.fingerprint(),
-        traces: corpus.traces().len() as u64,
-        requests: corpus.turns().count() as u64,
-        input_tokens: corpus.turns().map(|turn| u64::from(turn.input_tokens)).sum(),
+    dataset.outline().map(|outline| DatasetFacts {
+        fingerprint: outline.fingerprint,
+        traces: outline.traces,
+        requests: outline.requests,
+        input_tokens: outline.input_tokens,
         longest_context: dataset.longest_context(),
     })
 }
@@ -229,7 +325,7 @@ fn findings(
     pool: &TextPool,
     served: &[ServedModel],
 ) -> Vec<String> {
-    let mut findings = dataset.corpus().map(|corpus| corpus.notes().to_vec()).unwrap_or_default();
+    let mut findings = dataset.notes().to_vec();
     if let Some(unlisted) = unlisted_model(&plan.target.models, served) {
         findings.push(format!("The server does not list the model {unlisted:?}."));
     }
@@ -260,8 +356,15 @@ fn changes_since(earlier: &StoredPlan, now: &StoredPlan) -> Vec<String> {
         ("text", same_text_source && earlier.text_fingerprint != now.text_fingerprint),
         ("dataset", same_traces_source && fingerprint(earlier) != fingerprint(now)),
     ];
+    let lost_headers =
+        old.target.header_names.iter().filter(|name| !new.target.header_names.contains(name));
     let changed = changes.into_iter().filter(|(_, changed)| *changed);
     changed
         .map(|(part, _)| format!("The {part} has changed since the run that this one repeats."))
+        .chain(
+            lost_headers.map(|name| {
+                format!("The header {name} is not sent, since its value was not stored.")
+            }),
+        )
         .collect()
 }

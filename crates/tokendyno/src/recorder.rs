@@ -1,7 +1,7 @@
 //! Completes records and writes them, away from the threads that keep time.
 
-use tokendyno_plan::ApiKey;
-use tokendyno_record::{Outcome, Record, RecordWriter};
+use tokendyno_plan::Secrets;
+use tokendyno_record::{Outcome, Phase, Record, RecordWriter};
 use tokendyno_report::Snapshot;
 use tokendyno_tokenizer::Tokenizer;
 
@@ -10,7 +10,7 @@ const MAX_MESSAGE_BYTES: usize = 2000;
 pub struct Recorder<'a> {
     pub writer: RecordWriter,
     pub tokenizer: &'a Tokenizer,
-    pub key: Option<&'a ApiKey>,
+    pub secrets: &'a Secrets,
     pub save_replies: bool,
     pub totals: Snapshot,
     pub records: u64,
@@ -23,6 +23,9 @@ impl Recorder<'_> {
             record.reply.text = None;
         }
         self.redact(&mut record);
+        if self.totals.is_warming_up && record.request.phase == Phase::Profiling {
+            self.begin_measuring();
+        }
         self.records += 1;
         match &mut record.outcome {
             Outcome::Succeeded => self.totals.succeeded += 1,
@@ -38,6 +41,10 @@ impl Recorder<'_> {
         Ok(self.writer.append(&record)?)
     }
 
+    pub fn begin_measuring(&mut self) {
+        (self.totals, self.records) = (Snapshot::default(), 0);
+    }
+
     /// Tokenizes the whole output at once, since a chunk's text need not be whole tokens.
     fn count_output(&self, Record { reply, .. }: &mut Record) -> anyhow::Result<()> {
         if let (None, Some(200..300), Some(text)) =
@@ -50,14 +57,16 @@ impl Recorder<'_> {
     }
 
     fn redact(&self, Record { outcome, reply, .. }: &mut Record) {
-        let Some(key) = self.key else { return };
+        if self.secrets.is_empty() {
+            return;
+        }
         let message = match outcome {
             Outcome::Failed(failure) => Some(&mut failure.message),
             _ => None,
         };
         let reply_text = reply.text.iter_mut().flat_map(|text| text.parts_mut());
         for text in reply_text.chain(message).chain(&mut reply.finish_reason) {
-            *text = key.redact(text);
+            *text = self.secrets.redact(text);
         }
     }
 }

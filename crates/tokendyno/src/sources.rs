@@ -32,7 +32,7 @@ pub fn served_tokenizer(model: Option<&String>, served: &[ServedModel]) -> Resul
 }
 
 /// The hub's name that `path` stands for, unless such a path exists.
-pub fn hub_name(path: &Path) -> Option<&str> {
+fn hub_name(path: &Path) -> Option<&str> {
     path.to_str().filter(|name| Name::is_explicit(name) && !path.exists())
 }
 
@@ -49,7 +49,7 @@ pub fn dataset_path(path: &Path, usual: Option<&str>) -> Result<PathBuf> {
 
 pub fn local_workload(workload: &Workload) -> Result<Workload> {
     let mut workload = workload.clone();
-    if let Workload::Traces { source: TraceSource::Weka { path }, .. } = &mut workload {
+    if let Workload::Traces { source: TraceSource::File { path, .. }, .. } = &mut workload {
         *path = dataset_path(path, Some(TRACES))?;
     }
     Ok(workload)

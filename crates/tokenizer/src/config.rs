@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Error;
-use crate::files::Files;
+use crate::files::{Files, Text};
 
 pub(crate) const CONFIG: &str = "tokenizer_config.json";
 const MODEL_CONFIG: &str = "config.json";
@@ -67,7 +67,14 @@ pub(crate) struct Config {
 
 impl Config {
     pub fn read(files: &mut Files) -> Result<Self, Error> {
-        let mut config: Self = files.json(CONFIG)?.unwrap_or_default();
+        let mut config: Self =
+            files.read(CONFIG)?.map(Text::python_json).transpose()?.unwrap_or_default();
+        if config.other.get("split_special_tokens") == Some(&true.into()) {
+            let cause =
+                "split_special_tokens reads markers as text, which we do not; set it to false"
+                    .into();
+            return Err(Error::Unsupported { path: files.folder.join(CONFIG), cause });
+        }
         for (id, token) in config.added_tokens_decoder.iter().flatten() {
             let id = id.parse().map_err(|_| Error::Damaged {
                 path: files.folder.join(CONFIG),
@@ -80,7 +87,7 @@ impl Config {
         }
         let class = match config.tokenizer_class.clone() {
             Some(class) => class,
-            // Python writes `Infinity` into some of these, and the class is only a hint.
+            // The class is only a hint, so a fault in this file stops nothing.
             None => {
                 files.json(MODEL_CONFIG).ok().flatten().and_then(class_of_model).unwrap_or_default()
             }

@@ -96,6 +96,23 @@ fn read_merges(
 pub(crate) fn complete(definition: &mut Definition, config: &Config) -> Result<(), String> {
     definition.insert("truncation".into(), Value::Null);
     definition.insert("padding".into(), Value::Null);
+    // As in transformers, these two settings of the config replace the file's.
+    let replaced = [
+        ("pre_tokenizer", "ByteLevel", "add_prefix_space", config.add_prefix_space),
+        (
+            "normalizer",
+            "BertNormalizer",
+            "lowercase",
+            config.other.get("do_lower_case").and_then(Value::as_bool),
+        ),
+    ];
+    for (part, kind, setting, value) in replaced {
+        if let (Some(part), Some(value)) =
+            (definition.get_mut(part).filter(|part| part["type"] == kind), value)
+        {
+            part[setting] = value.into();
+        }
+    }
     let model =
         definition.get_mut("model").and_then(Value::as_object_mut).ok_or("it has no model")?;
     if model.get("dropout").and_then(Value::as_f64) > Some(0.0) {

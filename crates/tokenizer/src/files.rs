@@ -74,6 +74,12 @@ impl Text {
             .map_err(|error| self.fault(error.is_eof(), error.to_string()))
     }
 
+    /// Python writes `Infinity` for a length that has no limit.
+    pub fn python_json<T: DeserializeOwned>(self) -> Result<T, Error> {
+        self.json()
+            .or_else(|_| Self { text: self.text.replace(": Infinity", ": null"), ..self }.json())
+    }
+
     pub fn fault(&self, is_truncated: bool, cause: String) -> Error {
         let path = self.path.clone();
         if is_truncated { Error::Truncated { path, cause } } else { Error::Damaged { path, cause } }

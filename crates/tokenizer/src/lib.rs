@@ -165,6 +165,11 @@ impl Tokenizer {
         self.chat.default_source()
     }
 
+    /// The source of the model's template named `tool_use`.
+    pub fn tool_template(&self) -> Option<&str> {
+        self.chat.tool_source()
+    }
+
     pub fn token_to_id(&self, token: &str) -> Option<u32> {
         self.engine.token_to_id(token)
     }

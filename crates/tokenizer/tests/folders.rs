@@ -167,3 +167,20 @@ proptest! {
         prop_assert_eq!(tokenizer.decode(&tokenizer.encode(&text).unwrap()).unwrap(), text);
     }
 }
+
+#[test]
+fn the_configs_settings_are_obeyed_or_refused() {
+    let mut definition = word_level();
+    definition["normalizer"] = json!({ "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": false });
+    let with = |config: &str| {
+        load(&[
+            ("tokenizer.json", definition.to_string()),
+            ("tokenizer_config.json", config.into()),
+        ])
+    };
+    assert_eq!(with(r#"{"model_max_length": Infinity}"#).unwrap().encode("ONE").unwrap(), [0]);
+    assert_eq!(with(r#"{"do_lower_case": true}"#).unwrap().encode("ONE").unwrap(), [1]);
+    assert!(
+        with(r#"{"split_special_tokens": true}"#).err().unwrap().contains("split_special_tokens")
+    );
+}

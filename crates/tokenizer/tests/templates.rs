@@ -76,3 +76,8 @@ fn a_template_can_refuse_but_cannot_run_away_or_read_files() {
         assert!(error.contains(message), "{source:.200}: {error}");
     }
 }
+
+#[test]
+fn a_list_escapes_what_python_does_not_print() {
+    assert_eq!(render("{{ x }}", json!(["a\u{a0}b\u{200b} é"])).unwrap(), r"['a\xa0b\u200b é']");
+}

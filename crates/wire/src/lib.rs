@@ -11,7 +11,7 @@ mod request;
 mod sse;
 
 pub use reply::{Progress, ReplyDecoder};
-pub use request::{HttpRequest, Identity, RequestWriter};
+pub use request::{HttpRequest, Particulars, RequestWriter};
 
 /// Bytes that break a protocol or a limit.
 #[derive(Debug, PartialEq)]

@@ -2,7 +2,8 @@
 
 use std::fmt::{Display, Write};
 
-use tokendyno_plan::{Api, ApiKey, HeaderName, Role, Target, UsageReports};
+use serde_json::{Map, Value, json};
+use tokendyno_plan::{Api, BaseUrl, HeaderName, Role, Secrets, Target, UsageReports};
 
 /// The bytes of one request.
 #[derive(Default)]
@@ -11,66 +12,87 @@ pub struct HttpRequest {
     pub body: Vec<u8>,
 }
 
-/// The ids that go into a request's headers.
-pub struct Identity<Id> {
+/// All of a request but its text.
+pub struct Particulars<'a, Id> {
     pub request: Id,
     pub session: Id,
     pub parent_session: Option<Id>,
+    pub is_last_turn: bool,
+    /// Indices into the target's URLs and models.
+    pub server: usize,
+    pub model: usize,
+    pub max_tokens: Option<u32>,
+    /// Fields of this request alone, which replace any others.
+    pub fields: Option<&'a Map<String, Value>>,
+    /// Those fields are the whole body.
+    pub is_whole: bool,
 }
 
-/// Holds what all requests to one target share, already written out.
-pub struct RequestWriter {
-    api: Api,
-    head: String,
+/// Holds what all requests to one target share.
+pub struct RequestWriter<'a> {
+    target: &'a Target,
+    /// For each server, the head's fixed lines.
+    heads: Vec<String>,
     session_headers: Vec<HeaderName>,
     names_parent: bool,
-    /// For each model, the body's fields up to the output cap's value.
-    closings: Vec<String>,
 }
 
-impl RequestWriter {
-    pub fn new(target: &Target, key: Option<&ApiKey>) -> Self {
-        let accept = if target.stream { "text/event-stream" } else { "application/json" };
-        let mut head = format!(
-            "POST {}{} HTTP/1.1\r\nHost: {}\r\nUser-Agent: tokendyno/{}\r\nAccept: {accept}\r\n\
-             Content-Type: application/json\r\n",
-            target.url.path(),
-            target.api.route(),
-            target.url.authority(),
-            env!("CARGO_PKG_VERSION"),
-        );
-        if let Some(key) = key {
-            push_header(&mut head, "Authorization", key.authorization());
-        }
-        let mut session_headers = vec![target.session_headers.correlation.clone()];
-        let is = |header: &HeaderName, name: &str| header.to_string().eq_ignore_ascii_case(name);
-        for header in &target.session_headers.affinity {
-            if !session_headers.iter().any(|listed| is(listed, &header.to_string())) {
+impl<'a> RequestWriter<'a> {
+    pub fn new(target: &'a Target, secrets: &Secrets) -> Self {
+        let mut session_headers: Vec<HeaderName> = Vec::new();
+        for header in [&target.session_headers.correlation]
+            .into_iter()
+            .chain(&target.session_headers.affinity)
+        {
+            let name = header.to_string();
+            let is_the_users = target.header_names.iter().any(|own| header.is(own));
+            if !is_the_users && !session_headers.iter().any(|listed| listed.is(&name)) {
                 session_headers.push(header.clone());
             }
         }
         Self {
-            api: target.api,
-            head,
-            names_parent: session_headers.iter().any(|header| is(header, "X-Dynamo-Session-ID")),
+            target,
+            heads: target.urls().map(|url| head(target, url, secrets)).collect(),
+            names_parent: session_headers.iter().any(|header| header.is("X-Dynamo-Session-ID")),
             session_headers,
-            closings: target.models.iter().map(|model| closing(target, model)).collect(),
         }
     }
 
-    /// Each message's text is already escaped for JSON. `model` indexes the target's models.
-    pub fn write<'a>(
+    /// Each message's text is already escaped for JSON.
+    pub fn write<'t>(
         &self,
-        identity: &Identity<impl Display>,
-        model: usize,
-        messages: impl Iterator<Item = (Role, &'a [u8])> + Clone,
-        max_tokens: u32,
+        particulars: &Particulars<impl Display>,
+        messages: impl Iterator<Item = (Role, &'t [u8])> + Clone,
     ) -> HttpRequest {
-        let closing = &self.closings[model];
+        let fields = Value::Object(self.fields(particulars)).to_string().into_bytes();
+        let body = if messages.clone().next().is_some() {
+            self.with_text(messages, &fields)
+        } else {
+            fields
+        };
+        let mut head = String::with_capacity(self.heads[particulars.server].len() + 320);
+        head.push_str(&self.heads[particulars.server]);
+        push_header(&mut head, "X-Request-ID", &particulars.request);
+        for name in &self.session_headers {
+            push_header(&mut head, name, &particulars.session);
+        }
+        if let Some(parent) = particulars.parent_session.as_ref().filter(|_| self.names_parent) {
+            push_header(&mut head, "X-Dynamo-Parent-Session-ID", parent);
+        }
+        push_header(&mut head, "Content-Length", body.len());
+        head.push_str("\r\n");
+        HttpRequest { head: head.into_bytes(), body }
+    }
+
+    fn with_text<'t>(
+        &self,
+        messages: impl Iterator<Item = (Role, &'t [u8])> + Clone,
+        fields: &[u8],
+    ) -> Vec<u8> {
         let size: usize = messages.clone().map(|(_, text)| text.len() + 40).sum();
-        let mut body = Vec::with_capacity(size + closing.len() + 32);
+        let mut body = Vec::with_capacity(size + fields.len() + 16);
         let mut push = |parts: &[&[u8]]| parts.iter().for_each(|part| body.extend_from_slice(part));
-        match self.api {
+        match self.target.api {
             Api::Chat => {
                 push(&[br#"{"messages":["#]);
                 for (index, (role, text)) in messages.enumerate() {
@@ -78,49 +100,85 @@ impl RequestWriter {
                     let role = role.name().as_bytes();
                     push(&[comma, br#"{"role":""#, role, br#"","content":""#, text, br#""}"#]);
                 }
-                push(&[b"]"]);
+                push(&[b"],"]);
             }
             Api::Completions => {
                 push(&[br#"{"prompt":""#]);
                 messages.for_each(|(_, text)| push(&[text]));
-                push(&[b"\""]);
+                push(&[b"\","]);
             }
         }
-        push(&[closing.as_bytes(), max_tokens.to_string().as_bytes(), b"}"]);
-
-        let mut head = String::with_capacity(self.head.len() + 320);
-        head.push_str(&self.head);
-        push_header(&mut head, "X-Request-ID", &identity.request);
-        for name in &self.session_headers {
-            push_header(&mut head, name, &identity.session);
-        }
-        if let Some(parent) = identity.parent_session.as_ref().filter(|_| self.names_parent) {
-            push_header(&mut head, "X-Dynamo-Parent-Session-ID", parent);
-        }
-        push_header(&mut head, "Content-Length", body.len());
-        head.push_str("\r\n");
-        HttpRequest { head: head.into_bytes(), body }
+        push(&[&fields[1..]]);
+        body
     }
+
+    fn fields(&self, own: &Particulars<impl Display>) -> Map<String, Value> {
+        if let (true, Some(fields)) = (own.is_whole, own.fields) {
+            return fields.clone();
+        }
+        let target = self.target;
+        let usage = match target.usage {
+            UsageReports::Final if target.stream => Some(json!({ "include_usage": true })),
+            UsageReports::Running if target.stream => {
+                Some(json!({ "include_usage": true, "continuous_usage_stats": true }))
+            }
+            _ => None,
+        };
+        let cap = if target.api == Api::Chat && !target.legacy_max_tokens {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        };
+        let ours = [
+            ("model", Some(target.models[own.model].as_str().into())),
+            ("stream", Some(target.stream.into())),
+            ("stream_options", usage),
+            ("ignore_eos", target.ignore_eos.then_some(true.into())),
+            (cap, own.max_tokens.map(Into::into)),
+        ];
+        let mut fields: Map<_, _> =
+            ours.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
+        merge(&mut fields, &target.extra_body);
+        own.fields.into_iter().for_each(|given| merge(&mut fields, given));
+        if let Some(timeout) = target.dynamo_session_timeout {
+            let session = own.session.to_string();
+            let control = match own.is_last_turn {
+                true => json!({ "session_id": session, "action": "close" }),
+                false => json!({ "session_id": session, "action": "bind", "timeout": timeout }),
+            };
+            merge(
+                &mut fields,
+                &Map::from_iter([("nvext".into(), json!({ "session_control": control }))]),
+            );
+        }
+        fields
+    }
+}
+
+/// An object's keys are added to ours, so that a user's `stream_options` does not turn usage off.
+fn merge(fields: &mut Map<String, Value>, given: &Map<String, Value>) {
+    for (name, value) in given {
+        match (fields.get_mut(name), value) {
+            (Some(Value::Object(own)), Value::Object(more)) => own.extend(more.clone()),
+            _ => _ = fields.insert(name.clone(), value.clone()),
+        }
+    }
+}
+
+fn head(target: &Target, url: &BaseUrl, secrets: &Secrets) -> String {
+    let accept = if target.stream { "text/event-stream" } else { "application/json" };
+    let route = target.route.as_ref().map_or(target.api.route().into(), ToString::to_string);
+    let mut head = format!(
+        "POST {}{route} HTTP/1.1\r\nHost: {}\r\nUser-Agent: tokendyno/{}\r\nAccept: {accept}\r\n\
+         Content-Type: application/json\r\n",
+        url.path(),
+        url.authority(),
+        env!("CARGO_PKG_VERSION"),
+    );
+    secrets.headers().for_each(|(name, value)| push_header(&mut head, name, value));
+    head
 }
 
 fn push_header(head: &mut String, name: impl Display, value: impl Display) {
     write!(head, "{name}: {value}\r\n").expect("writing to memory cannot fail");
-}
-
-fn closing(target: &Target, model: &str) -> String {
-    let model = serde_json::Value::from(model);
-    let usage = match target.usage {
-        _ if !target.stream => "",
-        UsageReports::None => "",
-        UsageReports::Final => r#","stream_options":{"include_usage":true}"#,
-        UsageReports::Running => {
-            r#","stream_options":{"include_usage":true,"continuous_usage_stats":true}"#
-        }
-    };
-    let ignore_eos = if target.ignore_eos { r#","ignore_eos":true"# } else { "" };
-    let cap = match target.api {
-        Api::Chat => "max_completion_tokens",
-        Api::Completions => "max_tokens",
-    };
-    format!(r#","model":{model},"stream":{}{usage}{ignore_eos},"{cap}":"#, target.stream)
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
-use tokendyno_plan::{Api, Role, Target, UsageReports};
+use tokendyno_plan::{Api, Role, Secrets, Target, UsageReports};
 use tokendyno_record::{Cause, ChunkKind, Outcome, Reply};
-use tokendyno_wire::{Identity, Progress, ReplyDecoder, RequestWriter};
+use tokendyno_wire::{Particulars, Progress, ReplyDecoder, RequestWriter};
 
 fn decode(status: u16, body: &str) -> (Reply, Outcome) {
     let response = format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len());
@@ -89,10 +89,20 @@ fn every_shape_of_error_keeps_its_message() {
 }
 
 fn written(target: &Target, parent_session: Option<&str>) -> (String, Value) {
-    let writer = RequestWriter::new(target, Some(&"secret".parse().unwrap()));
-    let identity = Identity { request: "r", session: "s", parent_session };
+    let writer = RequestWriter::new(target, &Secrets::new(Some("secret"), &[]).unwrap());
+    let particulars = Particulars {
+        request: "r",
+        session: "s",
+        parent_session,
+        is_last_turn: parent_session.is_none(),
+        server: 0,
+        model: 0,
+        max_tokens: Some(7),
+        fields: None,
+        is_whole: false,
+    };
     let messages = [(Role::System, &br"a\n"[..]), (Role::User, b"b")];
-    let request = writer.write(&identity, 0, messages.into_iter(), 7);
+    let request = writer.write(&particulars, messages.into_iter());
     let head = String::from_utf8(request.head).unwrap();
     assert!(head.ends_with(&format!("Content-Length: {}\r\n\r\n", request.body.len())));
     (head, serde_json::from_slice(&request.body).unwrap())
@@ -120,5 +130,18 @@ fn requests_have_the_fields_of_their_api() {
     assert_eq!(
         body,
         json!({ "prompt": "a\nb", "model": "a \"model\"", "stream": false, "max_tokens": 7 })
+    );
+}
+
+#[test]
+fn dynamo_binds_a_session_and_closes_it_on_its_last_turn() {
+    let mut target = Target::new("host".parse().unwrap(), vec!["m".into()]);
+    target.dynamo_session_timeout = Some(60);
+    target.add_fields(json!({ "nvext": { "own": 1 } }).as_object().unwrap());
+    let bind = json!({ "own": 1, "session_control": { "session_id": "s", "action": "bind", "timeout": 60 } });
+    assert_eq!(written(&target, Some("p")).1["nvext"], bind);
+    assert_eq!(
+        written(&target, None).1["nvext"]["session_control"],
+        json!({ "session_id": "s", "action": "close" })
     );
 }

@@ -1,52 +1,176 @@
-use tokendyno_plan::{TraceSource, Workload};
+use std::collections::BTreeMap;
+use std::path::Path;
 
-use crate::{Corpus, Error, MAX_INPUT_TOKENS};
+use serde::de::IgnoredAny;
+use tokendyno_plan::{Api, CacheBust, Plan, Synthetic, TraceFormat, TraceSource, Workload};
+
+use crate::documents::{Documents, trace_files};
+use crate::{Corpus, Error, MAX_INPUT_TOKENS, Sessions};
 
 /// What is sent, in token counts and times. It needs no tokenizer, so the two load side by side.
 pub enum Dataset {
-    Synthetic { input_tokens: u32, output_tokens: u32 },
+    Synthetic(Synthetic),
     Traces(Corpus),
+    Sessions(Sessions),
+}
+
+/// The size of a dataset that has an end.
+pub struct Outline {
+    pub fingerprint: String,
+    pub traces: u64,
+    pub requests: u64,
+    pub input_tokens: u64,
+}
+
+/// The format, by the first record, and whether that has a time.
+pub fn detect_format(path: &Path) -> Result<(TraceFormat, bool), Error> {
+    const MOONCAKE_INPUTS: [&str; 4] = ["input_length", "text_input", "messages", "payload"];
+
+    let files = trace_files(path)?;
+    let first =
+        files.first().map(|file| Documents::open(file)).transpose()?.and_then(|mut all| all.next());
+    // What cannot be read is left to the Weka reader, which says where the fault is.
+    let keys = first.transpose()?.and_then(|first| serde_json::from_slice(&first.json).ok());
+    let keys: BTreeMap<String, IgnoredAny> = keys.unwrap_or_default();
+    Ok(
+        match MOONCAKE_INPUTS.iter().any(|key| keys.contains_key(*key))
+            && !keys.contains_key("requests")
+        {
+            true => (TraceFormat::Mooncake, keys.contains_key("timestamp")),
+            false => (TraceFormat::Weka, true),
+        },
+    )
 }
 
 impl Dataset {
-    /// Reads and checks all of it.
-    pub fn load(workload: &Workload, seed: u64) -> Result<Self, Error> {
-        match workload {
-            Workload::Synthetic { input_tokens, .. } if input_tokens.get() > MAX_INPUT_TOKENS => {
-                Err(Error::OutOfRange(format!("--input-tokens can be at most {MAX_INPUT_TOKENS}")))
+    /// Reads and checks all of it. The plan's paths must be local.
+    pub fn load(plan: &Plan) -> Result<Self, Error> {
+        let dataset = match &plan.workload {
+            Workload::Synthetic(synthetic) if synthetic.input_tokens.get() > MAX_INPUT_TOKENS => {
+                return Err(Error::OutOfRange(format!(
+                    "a prompt can have at most {MAX_INPUT_TOKENS} tokens"
+                )));
             }
-            Workload::Synthetic { input_tokens, output_tokens } => Ok(Self::Synthetic {
-                input_tokens: input_tokens.get(),
-                output_tokens: output_tokens.get(),
-            }),
-            Workload::Traces { source: TraceSource::Weka { path }, replay } => {
-                Corpus::read(path, replay).map(Self::Traces)
-            }
+            Workload::Synthetic(synthetic) => Self::Synthetic(*synthetic),
+            Workload::Traces { source: TraceSource::File { path, format }, replay } => match format
+            {
+                Some(TraceFormat::Mooncake) => {
+                    Self::Sessions(Sessions::read(path, replay, plan.is_on_schedule())?)
+                }
+                _ => Self::Traces(Corpus::read(path, replay, plan.is_on_schedule())?),
+            },
             Workload::Traces { source: TraceSource::Generated { traces, scale }, replay } => {
-                Corpus::generate(traces.get(), *scale, seed, replay).map(Self::Traces)
+                Self::Traces(Corpus::generate(traces.get(), *scale, plan.seed, replay)?)
             }
+        };
+        dataset
+            .conflict(plan)
+            .map_or(Ok(dataset), |conflict| Err(Error::OutOfRange(conflict.into())))
+    }
+
+    /// A setting that could not be honoured for this data.
+    fn conflict(&self, plan: &Plan) -> Option<&'static str> {
+        let replay = plan.workload.replay()?;
+        let has_own_delays =
+            replay.ignore_delays || replay.think_time_only || replay.delay_cap.is_some();
+        let has_phases = replay.start_range.is_some() || plan.warmup != Default::default();
+        if plan.is_on_schedule()
+            && (has_own_delays || has_phases || replay.selection.order != Default::default())
+        {
+            return Some(
+                "on a fixed schedule requests leave at their recorded times, with no warm-up, start points, \
+                 other order or other delays; leave those out, or add --no-fixed-schedule",
+            );
         }
+        let is_chat = plan.target.api == Api::Chat;
+        let Self::Sessions(Sessions { sessions, .. }) = self else {
+            let conflicts = [
+                (
+                    replay.block_size.is_some(),
+                    "Weka traces state their own block size; leave it out",
+                ),
+                (replay.live_replies && !is_chat, "live replies need the chat API"),
+            ];
+            return conflicts.into_iter().find_map(|(holds, conflict)| holds.then_some(conflict));
+        };
+        let has_own_messages =
+            sessions.iter().flat_map(|own| &own.rows).any(|row| row.has_own_messages());
+        let has_turns = sessions.iter().any(|own| own.rows.len() > 1);
+        let is_for_weka = replay.start_range.is_some()
+            || replay.think_time_only
+            || replay.nested_times != Default::default();
+        let conflicts = [
+            (
+                is_for_weka,
+                "start points, think time and nested times are for Weka traces, and this is a Mooncake trace",
+            ),
+            (
+                has_turns && !is_chat,
+                "this trace has sessions of several turns, which need the chat API",
+            ),
+            (
+                has_own_messages && replay.cache_bust != CacheBust::None,
+                "rows with messages or a payload are sent as they are; leave out --cache-bust",
+            ),
+        ];
+        conflicts.into_iter().find_map(|(holds, conflict)| holds.then_some(conflict))
     }
 
     pub fn corpus(&self) -> Option<&Corpus> {
         match self {
-            Self::Synthetic { .. } => None,
             Self::Traces(corpus) => Some(corpus),
+            _ => None,
+        }
+    }
+
+    /// Absent for synthetic prompts.
+    pub fn traces(&self) -> Option<usize> {
+        match self {
+            Self::Synthetic(_) => None,
+            Self::Traces(corpus) => Some(corpus.traces().len()),
+            Self::Sessions(all) => Some(all.sessions.len()),
+        }
+    }
+
+    pub fn outline(&self) -> Option<Outline> {
+        let (fingerprint, inputs): (_, Vec<u32>) = match self {
+            Self::Synthetic(_) => return None,
+            Self::Traces(corpus) => {
+                (corpus.fingerprint(), corpus.turns().map(|turn| turn.input_tokens).collect())
+            }
+            Self::Sessions(all) => {
+                let rows = all.sessions.iter().flat_map(|session| &session.rows);
+                (format!("{:032x}", all.fingerprint), rows.map(|row| row.input_tokens()).collect())
+            }
+        };
+        let (requests, input_tokens) =
+            (inputs.len() as u64, inputs.into_iter().map(u64::from).sum());
+        Some(Outline { fingerprint, traces: self.traces()? as u64, requests, input_tokens })
+    }
+
+    /// What was passed over in reading.
+    pub fn notes(&self) -> &[String] {
+        match self {
+            Self::Synthetic(_) => &[],
+            Self::Traces(corpus) => corpus.notes(),
+            Self::Sessions(all) => &all.notes,
         }
     }
 
     /// The most tokens that one request needs, input and output, before any chat template.
     pub fn longest_context(&self) -> u64 {
         let context = |input: u32, output: u32| u64::from(input) + u64::from(output);
-        match self {
-            Self::Synthetic { input_tokens, output_tokens } => {
-                context(*input_tokens, *output_tokens)
+        let longest = match self {
+            Self::Synthetic(own) => {
+                Some(context(own.input_tokens.get(), own.output_tokens.map_or(1, u32::from)))
             }
             Self::Traces(corpus) => {
-                let contexts =
-                    corpus.turns().map(|turn| context(turn.input_tokens, turn.max_tokens));
-                contexts.max().unwrap_or_default()
+                corpus.turns().map(|turn| context(turn.input_tokens, turn.max_tokens)).max()
             }
-        }
+            Self::Sessions(all) => {
+                all.sessions.iter().map(|session| session.longest_context()).max()
+            }
+        };
+        longest.unwrap_or_default()
     }
 }

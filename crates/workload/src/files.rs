@@ -13,10 +13,21 @@ pub(crate) fn read_error(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::Read { path: path.into(), cause }
 }
 
-/// The file as UTF-8 without a byte order mark.
+/// The file as UTF-8 without a byte order mark, unpacked if it is gzip or Zstandard.
 pub(crate) fn open_text(path: &Path) -> io::Result<Box<dyn BufRead + Send>> {
     let refuse = |cause| Err(io::Error::new(ErrorKind::InvalidData, cause));
-    let mut file = BufReader::with_capacity(256 * 1024, File::open(path)?);
+    let mut packed = BufReader::new(File::open(path)?);
+    let unpacked: Box<dyn Read + Send> = match packed.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            let mut decoder = zstd::Decoder::with_buffer(packed)?;
+            // Traces repeat themselves over long distances, so they are often packed with --long.
+            decoder.window_log_max(31)?;
+            Box::new(decoder)
+        }
+        _ => Box::new(packed),
+    };
+    let mut file = BufReader::with_capacity(256 * 1024, unpacked);
     let unit: fn([u8; 2]) -> u16 = match file.fill_buf()? {
         [0xef, 0xbb, 0xbf, ..] => {
             file.consume(3);
@@ -24,19 +35,18 @@ pub(crate) fn open_text(path: &Path) -> io::Result<Box<dyn BufRead + Send>> {
         }
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
-        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [b'P', b'K', 3, 4, ..] => {
-            return refuse("it is compressed; unpack it first");
+        start if start.starts_with(b"PK\x03\x04") || start.get(257..262) == Some(b"ustar") => {
+            return refuse("it is an archive; unpack it first");
         }
         start if start.starts_with(b"version https://git-lfs") => {
             return refuse("it is a Git LFS pointer; run `git lfs pull` in its folder");
         }
         _ => return Ok(Box::new(file)),
     };
-    if file.get_ref().metadata()?.len() > MAX_UTF16_BYTES {
+    let mut bytes = Vec::new();
+    if file.take(MAX_UTF16_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_UTF16_BYTES {
         return refuse("it is UTF-16 and over 1 GiB; save it as UTF-8");
     }
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
     let units = bytes[2..].as_chunks().0.iter().map(|&pair| unit(pair));
     let text: String = char::decode_utf16(units).map(|read| read.unwrap_or('\u{fffd}')).collect();
     Ok(Box::new(Cursor::new(text)))

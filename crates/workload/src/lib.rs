@@ -4,7 +4,10 @@
 //! joins them, and builds any request of any play on demand.
 
 mod dataset;
+mod documents;
 mod files;
+mod mooncake;
+mod order;
 mod playbook;
 mod prompt;
 mod text;
@@ -13,7 +16,10 @@ mod trace;
 use std::io;
 use std::path::PathBuf;
 
-pub use dataset::Dataset;
+use tokendyno_plan::Selection;
+
+pub use dataset::{Dataset, Outline, detect_format};
+pub use mooncake::{Sessions, Verbatim};
 pub use playbook::{Playbook, RequestInfo, TraceInfo};
 pub use prompt::Prompt;
 pub use text::{TextPool, builtin_tokenizer, generated_text, read_text};
@@ -21,6 +27,27 @@ pub use trace::{Corpus, Position, Trace, Turn};
 
 /// The most tokens that one prompt may have.
 pub const MAX_INPUT_TOKENS: u32 = 1 << 24;
+
+/// Keeps the selected traces, and says if some were too long.
+fn select<T>(
+    traces: &mut Vec<T>,
+    selection: Selection,
+    longest_context: impl Fn(&T) -> u64,
+) -> Result<Option<String>, Error> {
+    let (all, limit) =
+        (traces.len(), selection.max_context.map_or(u64::MAX, |limit| limit.get().into()));
+    let shortest = traces.iter().map(&longest_context).min().unwrap_or_default();
+    if shortest > limit {
+        return Err(Error::OutOfRange(format!(
+            "no trace fits in {limit} tokens, and the shortest needs {shortest}; raise --max-context-length"
+        )));
+    }
+    traces.retain(|trace| longest_context(trace) <= limit);
+    let dropped = all - traces.len();
+    traces.truncate(selection.max_traces.map_or(usize::MAX, |most| most.get() as usize));
+    Ok((dropped > 0)
+        .then(|| format!("Left out {dropped} of {all} traces that need over {limit} tokens.")))
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,26 +1,35 @@
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use rustc_hash::FxHashSet;
-use tokendyno_plan::{Api, CacheBust, Role};
+use rand_distr::{Distribution, StandardNormal};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokendyno_plan::{Api, Replay, Role, Synthetic, Workload};
 use tokendyno_schedule::{Graph, Plays, RequestId};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use crate::prompt::{Marker, Recipe};
+use crate::mooncake::Session;
+use crate::order::Order;
+use crate::prompt::{Literal, Marker, Recipe};
 use crate::text::Key;
-use crate::{Dataset, Error, Prompt, TextPool, Trace};
+use crate::{
+    Dataset, Error, MAX_INPUT_TOKENS, Position, Prompt, Sessions, TextPool, Trace, Verbatim,
+    random_stream,
+};
 
-/// Every request of every play, as a pure function of its number.
-///
-/// Plays walk the traces in order, wrapping.
+/// Every request of every play, as a function of its number and of the replies before it.
 pub struct Playbook {
     dataset: Dataset,
     pool: TextPool,
-    cache_bust: CacheBust,
+    replay: Replay,
+    seed: u64,
     salt: u64,
+    order: Order,
     /// Each trace's own family of keys.
     families: Vec<u32>,
     single: Arc<Graph>,
+    /// By play and node, for plays whose later turns quote them.
+    replies: Mutex<FxHashMap<u64, FxHashMap<u32, Arc<Literal>>>>,
 }
 
 /// All but the text of a request.
@@ -32,25 +41,41 @@ pub struct RequestInfo<'a> {
     pub parent_session: Option<Uuid>,
     pub stream: u32,
     pub turn: u32,
+    pub is_last_turn: bool,
     /// The trace's models are numbered in order of first appearance.
     pub model: u32,
-    /// Without the marker.
+    /// Without the marker, and without replies.
     pub input_tokens: u32,
-    pub max_tokens: u32,
+    pub max_tokens: Option<u32>,
     pub trace: Option<TraceInfo<'a>>,
+    pub verbatim: Option<&'a Verbatim>,
 }
 
 pub struct TraceInfo<'a> {
     pub id: &'a str,
     pub conversation: &'a str,
+    /// Absent for Mooncake traces.
+    pub position: Option<Position>,
     pub pass: u64,
     pub hit_blocks: u32,
     pub total_blocks: u32,
 }
 
+enum Script<'a> {
+    Prompt { synthetic: &'a Synthetic, number: u64 },
+    Trace { trace: &'a Trace, family: u32, pass: u64 },
+    Session { all: &'a Sessions, session: &'a Session, pass: u64 },
+}
+
 impl Playbook {
     /// `salt` makes markers and ids differ between runs, even with one seed.
-    pub fn new(dataset: Dataset, pool: TextPool, cache_bust: CacheBust, salt: u64) -> Self {
+    pub fn new(
+        dataset: Dataset,
+        pool: TextPool,
+        workload: &Workload,
+        seed: u64,
+        salt: u64,
+    ) -> Self {
         let mut taken = FxHashSet::default();
         let traces = dataset.corpus().into_iter().flat_map(|corpus| corpus.traces());
         let families = traces.map(|trace| {
@@ -60,8 +85,21 @@ impl Playbook {
             }
             family
         });
-        let families = families.collect();
-        Self { dataset, pool, cache_bust, salt, families, single: Arc::new(Graph::single()) }
+        let replay = Replay {
+            cache_bust: workload.cache_bust(),
+            ..workload.replay().copied().unwrap_or_default()
+        };
+        Self {
+            families: families.collect(),
+            order: Order::new(replay.selection.order, dataset.traces().unwrap_or(1), seed),
+            single: Arc::new(Graph::single()),
+            replies: Mutex::default(),
+            dataset,
+            pool,
+            replay,
+            seed,
+            salt,
+        }
     }
 
     pub fn dataset(&self) -> &Dataset {
@@ -72,70 +110,152 @@ impl Playbook {
         &self.pool
     }
 
+    /// The recorded start of each trace, counted from the first.
+    pub fn arrivals(&self) -> Vec<Duration> {
+        let starts: Vec<_> = match &self.dataset {
+            Dataset::Synthetic(_) => Vec::new(),
+            // A Weka trace counts from its own start.
+            Dataset::Traces(corpus) => vec![Duration::ZERO; corpus.traces().len()],
+            Dataset::Sessions(all) => {
+                all.sessions.iter().map(|own| own.rows[0].timestamp.unwrap_or_default()).collect()
+            }
+        };
+        starts.iter().map(|start| start.saturating_sub(starts[0])).collect()
+    }
+
     pub fn info(&self, request: RequestId) -> RequestInfo<'_> {
-        let session = |stream| self.uuid(b's', request.play, stream);
-        let id = self.uuid(b'r', request.play, request.node);
-        match self.script(request.play) {
-            Script::Prompt { input_tokens, output_tokens } => RequestInfo {
-                id,
-                session: session(0),
-                parent_session: None,
-                stream: 0,
-                turn: 0,
-                model: request.play as u32,
-                input_tokens,
-                max_tokens: output_tokens,
-                trace: None,
-            },
+        let RequestId { play, node, is_warmup } = request;
+        let session = |stream| self.uuid(b's', play, stream);
+        let mut info = RequestInfo {
+            id: self.uuid(if is_warmup { b'w' } else { b'r' }, play, node),
+            session: session(0),
+            parent_session: None,
+            stream: 0,
+            turn: node,
+            is_last_turn: true,
+            model: play as u32,
+            input_tokens: 0,
+            max_tokens: None,
+            trace: None,
+            verbatim: None,
+        };
+        match self.script(play) {
+            Script::Prompt { synthetic, number } => {
+                (info.input_tokens, info.max_tokens) = self.lengths(synthetic, number)
+            }
             Script::Trace { trace, pass, .. } => {
-                let turn = &trace.turns()[request.node as usize];
-                RequestInfo {
+                let turn = &trace.turns()[node as usize];
+                (info.session, info.parent_session) =
+                    (session(turn.stream), (turn.stream > 0).then_some(info.session));
+                (info.stream, info.turn, info.is_last_turn) =
+                    (turn.stream, turn.number, trace.ends_stream(node));
+                (info.model, info.input_tokens) = (turn.model, turn.input_tokens);
+                info.max_tokens = Some(if is_warmup { 1 } else { turn.max_tokens });
+                info.trace = Some(TraceInfo {
+                    id: trace.id(),
+                    conversation: trace.conversation(turn.stream),
+                    position: Some(turn.position),
+                    pass,
+                    hit_blocks: turn.hit_blocks,
+                    total_blocks: turn.total_blocks(),
+                });
+            }
+            Script::Session { session, pass, .. } => {
+                let (row, id) = (&session.rows[node as usize], &session.id);
+                (info.input_tokens, info.max_tokens) = (row.input_tokens(), row.max_tokens);
+                (info.is_last_turn, info.verbatim) =
+                    (node as usize + 1 == session.rows.len(), row.verbatim.as_deref());
+                let (hit_blocks, total_blocks) = (row.hit_blocks, row.total_blocks());
+                info.trace = Some(TraceInfo {
                     id,
-                    session: session(turn.stream),
-                    parent_session: (turn.stream > 0).then(|| session(0)),
-                    stream: turn.stream,
-                    turn: turn.number,
-                    model: turn.model,
-                    input_tokens: turn.input_tokens,
-                    max_tokens: turn.max_tokens,
-                    trace: Some(TraceInfo {
-                        id: trace.id(),
-                        conversation: trace.conversation(turn.stream),
-                        pass,
-                        hit_blocks: turn.hit_blocks,
-                        total_blocks: turn.total_blocks(),
-                    }),
-                }
+                    conversation: id,
+                    position: None,
+                    pass,
+                    hit_blocks,
+                    total_blocks,
+                });
             }
         }
+        info
     }
 
     /// For the completions API, the messages are joined into one text.
     pub fn prompt(&self, request: RequestId, api: Api) -> Result<Prompt, Error> {
+        let reply = |node| self.lock_replies().get(&request.play)?.get(&node).cloned();
         let recipe = match self.script(request.play) {
-            Script::Prompt { input_tokens, .. } => {
+            Script::Prompt { synthetic, number } => {
                 let mut recipe = Recipe::default();
-                recipe.push_message(Role::User, [(Key::serial(request.play), input_tokens)]);
+                recipe.push_message(
+                    Role::User,
+                    [(Key::serial(number), self.lengths(synthetic, number).0)],
+                );
                 recipe
             }
-            Script::Trace { trace, family, .. } => trace.recipe(request.node, family),
+            Script::Trace { trace, family, .. } => {
+                trace.recipe(request.node, family, self.replay.live_replies.then_some(&reply))
+            }
+            Script::Session { all, session, .. } => all.recipe(session, request.node, &reply),
         };
-        let marker = Marker::new(self.cache_bust, self.hash(b'm', request.play, 0) as u64);
+        let marker = Marker::new(self.replay.cache_bust, self.hash(b'm', request.play, 0) as u64);
         recipe.write(&self.pool, api, marker)
     }
 
-    fn script(&self, play: u64) -> Script<'_> {
-        match &self.dataset {
-            &Dataset::Synthetic { input_tokens, output_tokens } => {
-                Script::Prompt { input_tokens, output_tokens }
-            }
-            Dataset::Traces(corpus) => {
-                let count = corpus.traces().len() as u64;
-                let index = (play % count) as usize;
-                let (trace, family) = (&corpus.traces()[index], self.families[index]);
-                Script::Trace { trace, family, pass: play / count }
-            }
+    /// Whether this play's requests hold earlier replies, and so cannot be built before those end.
+    pub fn quotes_replies(&self, play: u64) -> bool {
+        match self.script(play) {
+            Script::Prompt { .. } => false,
+            Script::Trace { .. } => self.replay.live_replies,
+            Script::Session { session, .. } => session.rows.len() > 1,
         }
+    }
+
+    pub fn hear(&self, request: RequestId, reply: &str) {
+        // A trace's warm-up reply is one token, which would stand in for a whole answer.
+        let is_cut_short = request.is_warmup && self.dataset.corpus().is_some();
+        if self.quotes_replies(request.play) && !is_cut_short && !reply.is_empty() {
+            self.lock_replies()
+                .entry(request.play)
+                .or_default()
+                .insert(request.node, Literal::new(reply.into()));
+        }
+    }
+
+    pub fn forget(&self, play: u64) {
+        self.lock_replies().remove(&play);
+    }
+
+    fn lock_replies(
+        &self,
+    ) -> std::sync::MutexGuard<'_, FxHashMap<u64, FxHashMap<u32, Arc<Literal>>>> {
+        self.replies.lock().expect("nothing panics under this lock")
+    }
+
+    fn script(&self, play: u64) -> Script<'_> {
+        let (index, pass) = self.order.of(play);
+        match &self.dataset {
+            Dataset::Synthetic(synthetic) => Script::Prompt {
+                synthetic,
+                number: synthetic.distinct.map_or(play, |count| play % u64::from(count.get())),
+            },
+            Dataset::Traces(corpus) => {
+                Script::Trace { trace: &corpus.traces()[index], family: self.families[index], pass }
+            }
+            Dataset::Sessions(all) => Script::Session { all, session: &all.sessions[index], pass },
+        }
+    }
+
+    fn lengths(&self, synthetic: &Synthetic, number: u64) -> (u32, Option<u32>) {
+        let draw = |purpose, mean: u32, stddev: f64| {
+            if stddev == 0.0 {
+                return mean;
+            }
+            let normal: f64 = StandardNormal
+                .sample(&mut random_stream(self.seed, &format!("{purpose} length {number}")));
+            ((f64::from(mean) + normal * stddev).round() as u32).clamp(1, MAX_INPUT_TOKENS)
+        };
+        let output =
+            synthetic.output_tokens.map(|mean| draw("output", mean.get(), synthetic.output_stddev));
+        (draw("input", synthetic.input_tokens.get(), synthetic.input_stddev), output)
     }
 
     fn hash(&self, purpose: u8, play: u64, part: u32) -> u128 {
@@ -148,16 +268,18 @@ impl Playbook {
     }
 }
 
-enum Script<'a> {
-    Prompt { input_tokens: u32, output_tokens: u32 },
-    Trace { trace: &'a Trace, family: u32, pass: u64 },
-}
-
 impl Plays for Playbook {
     fn graph(&self, play: u64) -> Arc<Graph> {
-        match self.script(play) {
-            Script::Prompt { .. } => Arc::clone(&self.single),
-            Script::Trace { trace, .. } => Arc::clone(trace.graph()),
-        }
+        Arc::clone(match self.script(play) {
+            Script::Prompt { .. } => &self.single,
+            Script::Trace { trace, .. } => trace.graph(),
+            Script::Session { session, .. } => &session.graph,
+        })
+    }
+
+    /// Only the first play of each lane is asked, so its number is its lane's.
+    fn start_point(&self, play: u64) -> Option<Duration> {
+        let Script::Trace { trace, .. } = self.script(play) else { return None };
+        Some(trace.start_point(self.replay.start_range?, self.seed, play))
     }
 }

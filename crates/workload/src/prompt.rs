@@ -1,10 +1,12 @@
 //! Turns a recipe, which is keys and token counts, into text.
 
+use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use tokendyno_plan::{Api, CacheBust, Role};
 
-use crate::text::{Key, Passage, unescape};
+use crate::text::{Key, Passage, escape_into, unescape};
 use crate::{Error, TextPool};
 
 /// A request's text, already escaped for JSON.
@@ -34,9 +36,53 @@ impl Prompt {
 pub(crate) struct Recipe {
     pieces: Vec<(Key, u32)>,
     messages: Vec<(Role, Range<usize>)>,
+    /// By the index of their message, which has no pieces.
+    literals: Vec<(usize, Arc<Literal>)>,
+}
+
+/// Text that is not from the pool: a user's own, or a server's reply.
+pub(crate) struct Literal {
+    text: String,
+    tokens: OnceLock<u32>,
+}
+
+impl Literal {
+    pub fn new(text: String) -> Arc<Self> {
+        Arc::new(Self { text, tokens: OnceLock::new() })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    /// Returns the count of tokens.
+    fn write(
+        &self,
+        marker: Option<&Marker>,
+        pool: &TextPool,
+        out: &mut Vec<u8>,
+    ) -> Result<u32, Error> {
+        let text: Cow<str> = match marker {
+            Some(marker) if marker.leads => format!("{}{}", marker.text, self.text).into(),
+            Some(marker) => format!("{}{}", self.text, marker.text).into(),
+            None => self.text.as_str().into(),
+        };
+        escape_into(&text, out);
+        if let (None, Some(&tokens)) = (marker, self.tokens.get()) {
+            return Ok(tokens);
+        }
+        let tokens = pool.tokenizer().count(&text)? as u32;
+        Ok(if marker.is_none() { *self.tokens.get_or_init(|| tokens) } else { tokens })
+    }
 }
 
 impl Recipe {
+    /// For the completions API, it must be the only message.
+    pub fn push_literal(&mut self, role: Role, text: Arc<Literal>) {
+        self.literals.push((self.messages.len(), text));
+        self.push_message(role, []);
+    }
+
     pub fn push_message(&mut self, role: Role, pieces: impl IntoIterator<Item = (Key, u32)>) {
         let start = self.pieces.len();
         self.pieces.extend(pieces);
@@ -55,10 +101,17 @@ impl Recipe {
         let marked = marker.as_ref().map(|marker| (marker, marker.message_in(&self.messages)));
         let messages_per_text = match api {
             Api::Chat => 1,
-            Api::Completions => self.messages.len(),
+            Api::Completions => self.messages.len().max(1),
         };
+        let mut literals = self.literals.iter().peekable();
         for (text, messages) in self.messages.chunks(messages_per_text).enumerate() {
             let start = prompt.escaped.len();
+            if let Some((_, literal)) = literals.next_if(|(index, _)| *index == text) {
+                let marker = marked.and_then(|(marker, at)| (at == text).then_some(marker));
+                prompt.tokens += literal.write(marker, pool, &mut prompt.escaped)?;
+                prompt.messages.push((messages[0].0, start..prompt.escaped.len()));
+                continue;
+            }
             let mut passage = Passage::new(pool, &mut prompt.escaped);
             for (index, (_, pieces)) in (text * messages_per_text..).zip(messages) {
                 let marker = marked.and_then(|(marker, at)| (at == index).then_some(marker));

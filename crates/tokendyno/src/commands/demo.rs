@@ -8,7 +8,7 @@ use tokendyno_plan::{
 use tokendyno_sim::{Config, Server};
 
 use super::OutputFlags;
-use crate::{Exit, measure, output};
+use crate::{Exit, output};
 
 const TRACES: NonZeroU32 = NonZeroU32::new(100).unwrap();
 const LANES: NonZeroU32 = NonZeroU32::new(48).unwrap();
@@ -46,5 +46,5 @@ pub fn execute(flags: Flags) -> anyhow::Result<Exit> {
     plan.pacing = Pacing::ClosedLoop { lanes: LANES };
     plan.stop.duration = Some(flags.duration);
     plan.stop.grace = Seconds::whole(3);
-    measure::measure(&flags.output.order(plan, None))
+    flags.output.carry_out(&flags.output.order(plan, Default::default()))
 }

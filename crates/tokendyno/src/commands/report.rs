@@ -16,5 +16,5 @@ pub struct Flags {
 }
 
 pub fn execute(flags: &Flags) -> anyhow::Result<Exit> {
-    output::publish(&RunDirectory::open(&flags.dir)?, flags.json)
+    Ok(output::exit_for(&output::publish(&RunDirectory::open(&flags.dir)?, flags.json)?))
 }

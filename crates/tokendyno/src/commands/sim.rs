@@ -154,7 +154,7 @@ impl Flags {
         Ok(Config {
             port: self.port,
             models: self.model,
-            tokenizer_source: super::tokenizer_source(&self.tokenizer, None)?,
+            tokenizer_source: tokendyno_plan::parse::tokenizer_source(&self.tokenizer, None)?,
             context_limit: self
                 .context_limit
                 .unwrap_or(whole_blocks.clamp(2, defaults.context_limit.into()) as u32),
@@ -167,7 +167,10 @@ impl Flags {
                 reports_usage: !self.reply.no_usage,
                 natural_tokens: self.reply.natural_tokens,
             },
-            authorization: super::api_key(self.api_key.as_deref())?.map(|key| key.authorization()),
+            authorization: tokendyno_plan::Secrets::new(self.api_key.as_deref(), &[])?
+                .headers()
+                .next()
+                .map(|(_, value)| value),
             keep_alive: self.keep_alive.map_or(defaults.keep_alive, Seconds::get),
             send_log: self.send_log,
         })

@@ -119,3 +119,18 @@ fn sim_agrees_on_every_sample_and_names_its_tokenizer() {
         "{printed:?}"
     );
 }
+
+#[test]
+fn a_busy_server_or_a_template_that_fails_is_no_pass() {
+    let busy = StandIn::start(|asked| {
+        reply(if asked.head.starts_with("GET") { 404 } else { 503 }, &[], "loading")
+    });
+    assert_mentions(&check(&busy.url, "").stderr, &["not ready", "HTTP 503 loading"]);
+    let template = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&template, "{{ raise_exception('no') }}").unwrap();
+    let printed = check(
+        &server(Kind::UsageOnly, SOUND).url,
+        &format!("--chat-template {}", template.path().display()),
+    );
+    assert_eq!(printed.code, Some(2), "{printed:?}");
+}

@@ -164,6 +164,7 @@ fn each_refusal_has_its_own_message() {
         (reply(401, &[("X-Error-Message", "Invalid credentials")], ""), "renew HF_TOKEN"),
         (reply(403, &[], &format!("not for {TOKEN}")), "HTTP 403 not for [token]"),
         (reply(404, &[], ""), "has no tokenizer.json"),
+        (reply(200, &[], r#"{"Code":1,"Success":false}"#), "an error in its place"),
         (reply(200, &[], "version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer"),
         (reply(200, &[], "<!DOCTYPE html><title>Log in</title>"), "a web page"),
         (cut, "truncated after"),
@@ -261,5 +262,19 @@ fn traces_come_from_either_hub_and_the_plan_keeps_their_name() {
             (json!(9), vec![target.into()])
         );
         assert_mentions(&text(&run.path().join("plan.json")), &[&format!("\"{name}\"")]);
+    }
+}
+
+#[test]
+fn neither_a_bare_404_nor_a_cut_body_is_remembered() {
+    for first in
+        [reply(404, &[], ""), "HTTP/1.1 200 -\r\nConnection: close\r\n\r\n{\"model\":".into()]
+    {
+        let asked_before = AtomicU32::new(0);
+        let user = User::of(hub_with(move |asked| {
+            if asked_before.fetch_add(1, Relaxed) == 0 { first.clone() } else { serve_model(asked) }
+        }));
+        user.encode("org/tiny", &[]);
+        user.loads("org/tiny", &[]);
     }
 }

@@ -44,6 +44,12 @@ impl StandIn {
         Self { url: format!("http://127.0.0.1:{port}"), log }
     }
 
+    /// Tells how many requests the log holds.
+    pub fn counter(&self) -> impl Fn() -> usize + use<> {
+        let log = Arc::clone(&self.log);
+        move || log.lock().unwrap().len()
+    }
+
     /// The requests since the last call.
     pub fn take_log(&self) -> Vec<Asked> {
         std::mem::take(&mut self.log.lock().unwrap())

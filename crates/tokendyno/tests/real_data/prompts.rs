@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokendyno_plan::{Api, CacheBust};
+use tokendyno_plan::{Api, CacheBust, Replay, Synthetic, TraceSource, Workload};
 use tokendyno_schedule::RequestId;
 use tokendyno_tokenizer::Tokenizer;
 use tokendyno_workload::{Dataset, Playbook, TextPool, generated_text};
@@ -35,7 +35,9 @@ impl Judge {
     fn playbook(&self, dataset: Dataset, cache_bust: CacheBust) -> Playbook {
         let pool = TextPool::new(Arc::clone(&self.tokenizer), &generated_text(7), 7).unwrap();
         assert!(pool.splices_exactly() && pool.adds_up_in_chat());
-        Playbook::new(dataset, pool, cache_bust, 7)
+        let replay = Replay { cache_bust, ..Replay::default() };
+        let source = TraceSource::File { path: "".into(), format: None };
+        Playbook::new(dataset, pool, &Workload::Traces { source, replay }, 7, 7)
     }
 
     fn check_trace(&mut self, name: &str) {
@@ -44,7 +46,7 @@ impl Judge {
         let file = support::json(&trace_file(name));
         let (mut tokens_of_block, mut block_of_tokens) = (HashMap::new(), HashMap::new());
         for (node, row) in expected(&playbook.dataset().corpus().unwrap().traces()[0]) {
-            let prompt = playbook.prompt(RequestId { play: 0, node }, Api::Chat).unwrap();
+            let prompt = playbook.prompt(RequestId::new(0, node), Api::Chat).unwrap();
             let mut blocks =
                 recorded(&file, &row)["hash_ids"].as_array().unwrap().iter().map(Value::as_u64);
             let (mut with_marker, mut counts, mut markers) = (0, Vec::new(), Vec::new());
@@ -80,10 +82,12 @@ impl Judge {
     }
 
     fn check_synthetic(&mut self, input_tokens: u32, prompts: u64) {
-        let playbook =
-            self.playbook(Dataset::Synthetic { input_tokens, output_tokens: 1 }, CacheBust::None);
+        let playbook = self.playbook(
+            Dataset::Synthetic(Synthetic::fixed(input_tokens.try_into().unwrap(), None)),
+            CacheBust::None,
+        );
         for play in 0..prompts {
-            let prompt = playbook.prompt(RequestId { play, node: 0 }, Api::Chat).unwrap();
+            let prompt = playbook.prompt(RequestId::new(play, 0), Api::Chat).unwrap();
             let (_, text) = prompt.messages().next().unwrap();
             assert_eq!(self.oracle.encode(&text).len(), input_tokens as usize, "prompt {play}");
         }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokendyno_plan::{Replay, Role};
-use tokendyno_schedule::{Anchor, Graph, IdleCaps, Limits, Plays, Rules, rehearse};
+use tokendyno_plan::{Replay, Role, StartRange};
+use tokendyno_schedule::{Anchor, Graph, IdleCaps, Limits, Plays, Rules, Warmup, rehearse};
 use tokendyno_workload::{Corpus, Trace};
 
 use crate::data;
@@ -26,7 +26,7 @@ pub fn trace_file(name: &str) -> PathBuf {
 }
 
 pub fn read(path: &Path) -> Corpus {
-    Corpus::read(path, &Replay::default()).unwrap()
+    Corpus::read(path, &Replay::default(), false).unwrap()
 }
 
 /// The expected requests, each with its node in `trace`.
@@ -183,6 +183,60 @@ fn the_observed_schedule_is_reproduced_on_a_fake_clock() {
     }
     let starts: Vec<_> = ours.iter().map(|request| request.sent.as_millis()).collect();
     assert_eq!(starts, [0, 370, 1640, 1870, 8370, 9370, 9600, 9860, 14860, 15110, 23110, 23380]);
+}
+
+struct FromTheMiddle<'a>(InOrder<'a>);
+
+impl Plays for FromTheMiddle<'_> {
+    fn graph(&self, play: u64) -> Arc<Graph> {
+        self.0.graph(play)
+    }
+
+    fn start_point(&self, lane: u64) -> Option<Duration> {
+        Some(self.0.0[lane as usize].start_point(StartRange { min: 0.25, max: 0.75 }, 42, lane))
+    }
+}
+
+#[test]
+fn aiperfs_start_points_warm_up_and_schedule_are_reproduced_on_a_fake_clock() {
+    let folder = TempDir::new().unwrap();
+    for name in ["trace_0277", "trace_0291", "trace_0504"] {
+        std::fs::copy(trace_file(name), folder.path().join(format!("{name}.json"))).unwrap();
+    }
+    let corpus = read(folder.path());
+    let plays = FromTheMiddle(InOrder(corpus.traces()));
+    let points =
+        [0, 1, 2].map(|lane| (plays.start_point(lane).unwrap().as_secs_f64() * 1e3).round());
+    assert_eq!(points, [751_491.0, 800_816.0, 2_252_243.0]);
+
+    let table = text(&data("weka-expected/three-traces.schedule.csv"));
+    let rows = table.lines().skip(1).map(|line| {
+        let cells: Vec<_> = line.split(',').collect();
+        // The table numbers plays by their first request, and we by their lanes.
+        let play = [0, 2, 1, 3][cells[3].parse::<usize>().unwrap()];
+        let node = node(&corpus.traces()[play % 3], &json!(cells[4]), &cells[5].parse().unwrap());
+        (
+            (play as u64, node, cells[2] == "warmup"),
+            [0, 1].map(|column| cells[column].parse::<f64>().unwrap()),
+        )
+    });
+    let observed: HashMap<_, _> = rows.collect();
+    let seconds = Duration::from_secs;
+    let rules = Rules {
+        lanes: 3,
+        warmup: Warmup { requests_per_lane: Some(3), ..Warmup::default() },
+        limits: Limits { duration: Some(seconds(60)), grace: seconds(30), ..Limits::default() },
+        idle_caps: IdleCaps { system: Some(seconds(10)), play: Some(seconds(300)) },
+        ..Rules::default()
+    };
+    let times = |id: tokendyno_schedule::RequestId| observed[&(id.play, id.node, id.is_warmup)];
+    let ours = rehearse(&plays, rules, |id| Duration::from_secs_f64(times(id)[1] - times(id)[0]));
+    assert_eq!(ours.len(), observed.len());
+    for entry in ours {
+        // aiperf's own lag is in the table, and is up to a quarter of a second.
+        let lag = times(entry.request)[0] - entry.sent.as_secs_f64();
+        assert!(lag.abs() < 0.25, "{entry:?} is {lag} s off");
+    }
 }
 
 #[test]

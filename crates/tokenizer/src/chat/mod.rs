@@ -92,6 +92,10 @@ impl ChatFormat {
         self.usual.as_ref().map(ChatTemplate::source)
     }
 
+    pub fn tool_source(&self) -> Option<&str> {
+        self.for_tools.as_ref().map(ChatTemplate::source)
+    }
+
     pub fn render(
         &self,
         chat: &Chat,

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
+use regex::Regex;
 
 /// A template can make a value that holds itself, or one that holds another a great many times.
 const MAX_DEPTH: usize = 200;
@@ -103,7 +105,7 @@ impl Style<'_> {
             ValueKind::String if self.is_json => {
                 self.write_string(value.as_str().unwrap_or_default(), out)
             }
-            ValueKind::String => write!(out, "{value:?}")?,
+            ValueKind::String => out.push_str(&escape_unprintable(&format!("{value:?}"))),
             ValueKind::Map => self.write_items(value, ['{', '}'], depth, out)?,
             ValueKind::Seq if value.is_tuple() && !self.is_json => {
                 self.write_items(value, ['(', ')'], depth, out)?
@@ -183,6 +185,19 @@ impl Style<'_> {
             }
         }
     }
+}
+
+fn escape_unprintable(text: &str) -> Cow<'_, str> {
+    static UNPRINTABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[\p{C}\p{Z}--[ ]]").expect("the pattern is valid"));
+
+    UNPRINTABLE.replace_all(text, |found: &regex::Captures| {
+        match found[0].chars().next().map_or(0, u32::from) {
+            point @ ..0x100 => format!("\\x{point:02x}"),
+            point @ ..0x1_0000 => format!("\\u{point:04x}"),
+            point => format!("\\U{point:08x}"),
+        }
+    })
 }
 
 /// Rust and Python choose the same digits and the same notation, but Python pads the exponent.

@@ -26,7 +26,7 @@ fn cuts(text: &str) -> impl DoubleEndedIterator<Item = usize> {
 }
 
 /// Appends `text` as it goes between the quotes of a JSON string.
-fn escape_into(text: &str, out: &mut Vec<u8>) {
+pub(crate) fn escape_into(text: &str, out: &mut Vec<u8>) {
     let start = out.len();
     serde_json::to_writer(&mut *out, text).expect("writing to memory cannot fail");
     out.pop();

@@ -71,6 +71,10 @@ impl TextPool {
         Ok(pool)
     }
 
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
     pub fn tokens(&self) -> usize {
         self.cuts.len() - 1
     }

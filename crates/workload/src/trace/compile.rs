@@ -1,6 +1,7 @@
 //! Turns a recording into streams, and those into a trace that can be played.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokendyno_plan::Replay;
 use tokendyno_schedule::Graph;
@@ -39,7 +40,11 @@ pub(super) struct Spawn {
     pub start: f64,
 }
 
-pub(super) fn compile(recording: &Recording, replay: &Replay) -> Result<Compiled, String> {
+pub(super) fn compile(
+    recording: &Recording,
+    replay: &Replay,
+    on_schedule: bool,
+) -> Result<Compiled, String> {
     let (streams, dropped_subagents) = find_streams(recording);
     let mut messages = MessageTree::default();
     let mut turns: Vec<Turn> = Vec::new();
@@ -54,6 +59,8 @@ pub(super) fn compile(recording: &Recording, replay: &Replay) -> Result<Compiled
             stream.system_tokens,
             source,
         );
+        let max_output =
+            replay.max_output.filter(|_| stream.subagent.is_none()).map_or(u32::MAX, u32::from);
         turns.extend((0..).zip(&stream.requests).zip(layouts).map(
             |((number, request), layout)| Turn {
                 stream: index,
@@ -62,7 +69,10 @@ pub(super) fn compile(recording: &Recording, replay: &Replay) -> Result<Compiled
                 start: request.start,
                 model: request.model,
                 input_tokens: request.input_tokens,
-                max_tokens: request.output_tokens.max(1),
+                max_tokens: request.output_tokens.clamp(1, max_output),
+                shared_blocks: number.checked_sub(1).map_or(0, |before: u32| {
+                    request.blocks.shared(&stream.requests[before as usize].blocks)
+                }),
                 hit_blocks: 0,
                 blocks: request.blocks.clone(),
                 layout,
@@ -70,10 +80,16 @@ pub(super) fn compile(recording: &Recording, replay: &Replay) -> Result<Compiled
         ));
     }
     count_hits(&mut turns);
-    let graph = Graph::new(turns.len() as u32, timing::edges(&streams, replay)).map_err(|cycle| {
+    let graph = Graph::new(turns.len() as u32, timing::edges(&streams, replay, on_schedule)).map_err(|cycle| {
         let position = turns[cycle.node as usize].position;
         format!("{position}.t: it would wait for a request that waits for it; list the requests in order of t")
     })?;
+    let outline = |stream: &Stream| tokendyno_schedule::Stream {
+        nodes: stream.first_node..stream.first_node + stream.requests.len() as u32,
+        spawned_by: stream.spawn.map(|spawn| spawn.turn),
+    };
+    let recorded = turns.iter().map(|turn| Duration::from_secs_f64(turn.start));
+    let graph = graph.recorded_as(streams.iter().map(outline).collect(), recorded.collect());
     let trace = Trace {
         id: recording.id.clone(),
         block_size: recording.block_size,

@@ -3,14 +3,14 @@ use std::path::Path;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
-use tokendyno_plan::Replay;
+use tokendyno_plan::{NestedTimes, Replay};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use super::documents::{Document, Documents, trace_files};
 use super::recording::Recording;
 use super::weka::{self, Parsed};
 use super::{Trace, Turn, compile, generate};
 use crate::Error;
+use crate::documents::{Document, Documents, trace_files};
 
 /// Each holds a whole trace file, so a large machine must not get one for every core.
 const MAX_READER_THREADS: usize = 8;
@@ -31,7 +31,7 @@ struct Loaded {
 
 impl Corpus {
     /// Reads a Weka trace, a folder of them, or JSON Lines.
-    pub fn read(path: &Path, replay: &Replay) -> Result<Self, Error> {
+    pub fn read(path: &Path, replay: &Replay, on_schedule: bool) -> Result<Self, Error> {
         let loaded = load_all(path)?;
         check_count(loaded.len())?;
         if loaded.is_empty() {
@@ -55,7 +55,7 @@ impl Corpus {
             recordings.push((place, parsed.recording));
         }
         let overfull = note_overfull(&recordings);
-        let mut corpus = Self::compile(recordings, fingerprint.digest128(), replay)?;
+        let mut corpus = Self::compile(recordings, fingerprint.digest128(), replay, on_schedule)?;
         corpus.notes.extend(overfull);
         if !unknown_fields.is_empty() {
             let names: Vec<_> = unknown_fields.iter().take(10).collect();
@@ -78,21 +78,38 @@ impl Corpus {
         }
         let recordings = (0..traces).map(|number| generate::recording(seed, number, scale));
         let recordings = recordings.map(|recording| (recording.id.clone(), recording)).collect();
-        Self::compile(recordings, xxh3_128(format!("{traces} {scale} {seed}").as_bytes()), replay)
+        Self::compile(
+            recordings,
+            xxh3_128(format!("{traces} {scale} {seed}").as_bytes()),
+            replay,
+            false,
+        )
     }
 
     fn compile(
-        recordings: Vec<(String, Recording)>,
+        mut recordings: Vec<(String, Recording)>,
         fingerprint: u128,
         replay: &Replay,
+        on_schedule: bool,
     ) -> Result<Self, Error> {
         // One producer wrote the corpus, so evidence in one trace holds for all.
-        let relative = recordings.iter().any(|(_, recording)| recording.shows_relative_times());
-        let mut corpus = Self { traces: Vec::new(), fingerprint, notes: Vec::new() };
+        let evidence = recordings.iter().find(|(_, recording)| recording.shows_relative_times());
+        let relative = match (replay.nested_times, evidence) {
+            (NestedTimes::Absolute, Some((place, _))) => {
+                let problem = "a subagent has a request before its own t, so its times are not absolute; \
+                               leave out --weka-nested-timestamp-basis";
+                return Err(Error::Malformed { place: place.clone(), problem: problem.into() });
+            }
+            (basis, _) => basis == NestedTimes::Relative || evidence.is_some(),
+        };
+        let notes = crate::select(&mut recordings, replay.selection, |(_, recording)| {
+            recording.longest_context()
+        })?;
+        let mut corpus = Self { traces: Vec::new(), fingerprint, notes: Vec::from_iter(notes) };
         let mut dropped = 0;
         for (place, mut recording) in recordings {
             recording.make_times_absolute(relative);
-            let compiled = compile::compile(&recording, replay);
+            let compiled = compile::compile(&recording, replay, on_schedule);
             let compiled = compiled.map_err(|problem| Error::Malformed { place, problem })?;
             dropped += compiled.dropped_subagents;
             corpus.traces.push(compiled.trace);

@@ -3,10 +3,10 @@
 mod blocks;
 mod compile;
 mod corpus;
-mod documents;
 mod generate;
 mod messages;
 mod recording;
+mod start;
 mod streams;
 mod timing;
 mod weka;
@@ -20,7 +20,7 @@ use self::blocks::BlockIds;
 pub use self::corpus::Corpus;
 use self::messages::{Layout, MessageTree};
 pub use self::recording::Position;
-use crate::prompt::Recipe;
+use crate::prompt::{Literal, Recipe};
 use crate::text::Key;
 
 /// One trace, ready to play. Its turns are the nodes of its graph, stream after stream.
@@ -47,6 +47,8 @@ pub struct Turn {
     pub max_tokens: u32,
     /// Leading blocks that an earlier request of the trace also had.
     pub hit_blocks: u32,
+    /// Leading blocks that the turn before it also had.
+    shared_blocks: u32,
     blocks: BlockIds,
     layout: Layout,
 }
@@ -90,7 +92,25 @@ impl Trace {
         messages
     }
 
-    pub(crate) fn recipe(&self, node: u32, family: u32) -> Recipe {
+    pub fn ends_stream(&self, node: u32) -> bool {
+        self.turns.get(node as usize + 1).is_none_or(|next| next.number == 0)
+    }
+
+    /// The node whose reply the assistant message at `block` of `node` stands for.
+    fn replier(&self, node: u32, block: u32) -> Option<u32> {
+        let first = node - self.turns[node as usize].number;
+        (first + 1..=node)
+            .rfind(|&own| self.turns[own as usize].shared_blocks <= block)
+            .map(|adder| adder - 1)
+    }
+
+    /// `reply` gives a node's real reply, which then replaces the blocks that stand for it.
+    pub(crate) fn recipe(
+        &self,
+        node: u32,
+        family: u32,
+        reply: Option<&dyn Fn(u32) -> Option<Arc<Literal>>>,
+    ) -> Recipe {
         let turn = &self.turns[node as usize];
         let mut blocks =
             turn.blocks.iter().map(|id| (Key::new(family, id as u32), self.block_size));
@@ -98,9 +118,21 @@ impl Trace {
         let covered: u32 = spans.iter().map(|(_, blocks)| blocks * self.block_size).sum();
         let remainder = (Key::new(family, blocks::ID_LIMIT + node), turn.input_tokens - covered);
         let mut recipe = Recipe::default();
+        let mut block = 0;
         for (index, &(role, count)) in spans.iter().enumerate() {
             let remainder = (index + 1 == spans.len()).then_some(remainder);
-            recipe.push_message(role, blocks.by_ref().take(count as usize).chain(remainder));
+            let pieces = blocks.by_ref().take(count as usize).chain(remainder);
+            match reply
+                .filter(|_| role == Role::Assistant)
+                .and_then(|reply| reply(self.replier(node, block)?))
+            {
+                Some(text) => {
+                    pieces.for_each(drop);
+                    recipe.push_literal(role, text);
+                }
+                None => recipe.push_message(role, pieces),
+            }
+            block += count;
         }
         recipe
     }

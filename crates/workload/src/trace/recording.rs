@@ -15,10 +15,20 @@ pub(super) struct Recording {
 }
 
 impl Recording {
+    fn requests(&self) -> impl Iterator<Item = &Request> {
+        let agents = [&self.main].into_iter().chain(self.subagents.iter().map(|own| &own.agent));
+        agents.flat_map(|agent| &agent.requests)
+    }
+
+    pub fn longest_context(&self) -> u64 {
+        let context =
+            |own: &Request| u64::from(own.input_tokens) + u64::from(own.output_tokens.max(1));
+        self.requests().map(context).max().unwrap_or_default()
+    }
+
     /// Requests with more hash ids than their tokens fill, as a wrong `block_size` gives.
     pub fn overfull_requests(&self) -> impl Iterator<Item = Position> {
-        let agents = [&self.main].into_iter().chain(self.subagents.iter().map(|own| &own.agent));
-        let overfull = agents.flat_map(|agent| &agent.requests).filter(|request| {
+        let overfull = self.requests().filter(|request| {
             request.blocks.len() > request.input_tokens.div_ceil(self.block_size)
         });
         overfull.map(|request| request.position)

@@ -9,12 +9,19 @@ use tokendyno_schedule::{Anchor, Edge};
 use super::compile::{Spawn, Stream};
 use super::recording::Request;
 
-pub(super) fn edges(streams: &[Stream], replay: &Replay) -> Vec<Edge> {
+pub(super) fn edges(streams: &[Stream], replay: &Replay, on_schedule: bool) -> Vec<Edge> {
     let mut edges = Vec::new();
     for stream in streams {
-        add_delays(stream, replay, &mut edges);
+        if on_schedule {
+            add_timestamps(stream, streams[0].requests[0].start, &mut edges);
+        } else {
+            add_delays(stream, replay, &mut edges);
+        }
     }
     add_spawns_and_joins(streams, &mut edges);
+    if replay.ignore_delays {
+        edges.iter_mut().for_each(|edge| edge.delay = Duration::ZERO);
+    }
     let mut scopes: Vec<&Stream> = streams.iter().collect();
     scopes.sort_by_key(|stream| stream.subagent);
     for scope in scopes.chunk_by(|a, b| a.subagent == b.subagent).filter(|scope| scope.len() > 1) {
@@ -38,6 +45,14 @@ fn add_delays(stream: &Stream, replay: &Replay, edges: &mut Vec<Edge>) {
         let think_time = pair[1].think_time.filter(|_| replay.think_time_only);
         let delay = think_time.unwrap_or(pair[1].start - pair[0].end());
         edges.push(edge(node, Anchor::Ended, delay.min(cap), node + 1));
+    }
+}
+
+/// A turn waits for its recorded time, and for the reply before it.
+fn add_timestamps(stream: &Stream, origin: f64, edges: &mut Vec<Edge>) {
+    for (before, request) in (stream.first_node..).zip(&stream.requests[1..]) {
+        edges.push(edge(before, Anchor::Ended, 0.0, before + 1));
+        edges.push(edge(0, Anchor::Sent, request.start - origin, before + 1));
     }
 }
 

@@ -106,7 +106,7 @@ fn faults_of_whole_files_are_named() {
             &["2.json: id: \"a\" is also the id in 1.json"],
         ),
         (&[("1.json", b" \n")], &["1.json holds no traces"]),
-        (&[("1.json", b"\x1f\x8b\x08")], &["1.json", "unpack it"]),
+        (&[("1.json", b"PK\x03\x04")], &["1.json", "unpack it"]),
         (&[], &["holds no traces"]),
     ];
     for (files, parts) in cases {

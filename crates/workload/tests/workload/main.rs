@@ -1,12 +1,14 @@
 mod files;
+mod mooncake;
 mod prompts;
+mod selection;
 mod traces;
 
 use std::fs;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokendyno_plan::Replay;
+use tokendyno_plan::{Replay, TraceSource, Workload};
 use tokendyno_workload::Corpus;
 
 /// A request whose reply takes a second and fills two blocks of four tokens.
@@ -33,9 +35,15 @@ fn read_files(files: &[(&str, &[u8])], replay: &Replay) -> Result<Corpus, String
     let folder = TempDir::new().unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
     let prefix = format!("{}/", folder.path().display());
-    Corpus::read(folder.path(), replay).map_err(|error| error.to_string().replace(&prefix, ""))
+    Corpus::read(folder.path(), replay, false)
+        .map_err(|error| error.to_string().replace(&prefix, ""))
 }
 
 fn read(trace: &Value) -> Result<Corpus, String> {
     read_files(&[("a.json", trace.to_string().as_bytes())], &Replay::default())
+}
+
+/// For a playbook, which is given its dataset and takes only the settings from here.
+fn workload(replay: Replay) -> Workload {
+    Workload::Traces { source: TraceSource::File { path: "".into(), format: None }, replay }
 }

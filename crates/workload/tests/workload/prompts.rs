@@ -4,16 +4,16 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::json;
 use tempfile::TempDir;
-use tokendyno_plan::{Api, CacheBust, Role};
+use tokendyno_plan::{Api, CacheBust, Replay, Role, Synthetic, Workload};
 use tokendyno_schedule::RequestId;
 use tokendyno_tokenizer::Tokenizer;
 use tokendyno_workload::{
     Dataset, Playbook, TextPool, builtin_tokenizer, generated_text, read_text,
 };
 
-use crate::{read, request, subagent, trace, with};
+use crate::{read, request, subagent, trace, with, workload};
 
-static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Arc::new(builtin_tokenizer()));
+pub static TOKENIZER: LazyLock<Arc<Tokenizer>> = LazyLock::new(|| Arc::new(builtin_tokenizer()));
 static TEXT: LazyLock<String> = LazyLock::new(|| generated_text(1)[..300_000].to_owned());
 
 const MARKINGS: [CacheBust; 5] = [
@@ -24,12 +24,13 @@ const MARKINGS: [CacheBust; 5] = [
     CacheBust::SystemSuffix,
 ];
 
-fn pool(tokenizer: &Arc<Tokenizer>) -> TextPool {
+pub fn pool(tokenizer: &Arc<Tokenizer>) -> TextPool {
     TextPool::new(Arc::clone(tokenizer), &TEXT, 1).unwrap()
 }
 
 fn synthetic(input_tokens: u32, pool: TextPool) -> Playbook {
-    Playbook::new(Dataset::Synthetic { input_tokens, output_tokens: 1 }, pool, CacheBust::None, 0)
+    let synthetic = Synthetic::fixed(input_tokens.try_into().unwrap(), None);
+    Playbook::new(Dataset::Synthetic(synthetic), pool, &Workload::Synthetic(synthetic), 1, 0)
 }
 
 /// Two root turns and a subagent, which has no system message.
@@ -37,11 +38,12 @@ fn replay(tokenizer: &Arc<Tokenizer>, cache_bust: CacheBust, salt: u64) -> Playb
     let child = subagent(2.0, "a", vec![request(2.0, 65, [9])]);
     let requests = vec![request(0.0, 200, 1..4), child, request(5.0, 387, 1..7)];
     let recorded = with(with(trace("t", requests), "block_size", 64), "system_tokens", 64);
-    Playbook::new(Dataset::Traces(read(&recorded).unwrap()), pool(tokenizer), cache_bust, salt)
+    let workload = workload(Replay { cache_bust, ..Replay::default() });
+    Playbook::new(Dataset::Traces(read(&recorded).unwrap()), pool(tokenizer), &workload, 1, salt)
 }
 
 fn messages(playbook: &Playbook, play: u64, node: u32) -> Vec<(Role, String)> {
-    playbook.prompt(RequestId { play, node }, Api::Chat).unwrap().messages().collect()
+    playbook.prompt(RequestId::new(play, node), Api::Chat).unwrap().messages().collect()
 }
 
 fn assert_counts_are_exact(tokenizer: &Arc<Tokenizer>) {
@@ -50,7 +52,7 @@ fn assert_counts_are_exact(tokenizer: &Arc<Tokenizer>) {
         for (play, node, api) in (0..6).flat_map(|play| {
             [(play, 0, Api::Chat), (play, 1, Api::Completions), (play, 2, Api::Chat)]
         }) {
-            let id = RequestId { play, node };
+            let id = RequestId::new(play, node);
             let prompt = playbook.prompt(id, api).unwrap();
             let counted: usize =
                 prompt.messages().map(|(_, text)| tokenizer.count(text.trim()).unwrap()).sum();
@@ -138,7 +140,7 @@ fn a_play_has_one_marker_which_no_other_play_or_run_has() {
 fn each_stream_of_each_play_has_its_own_session() {
     let playbook = replay(&TOKENIZER, CacheBust::None, 0);
     let [first, second, child, next_play] = [(0, 0), (0, 1), (0, 2), (1, 0)]
-        .map(|(play, node)| playbook.info(RequestId { play, node }));
+        .map(|(play, node)| playbook.info(RequestId::new(play, node)));
     assert_eq!((first.session, first.parent_session), (second.session, None));
     assert_eq!(child.parent_session, Some(first.session));
     assert_eq!(

@@ -7,7 +7,12 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer};
-use tokendyno_plan::{Api, CacheBust, HeaderName, InvalidValue, Seconds, UsageReports};
+use serde_json::{Map, Value};
+use tokendyno_plan::parse::{count, fields, share};
+use tokendyno_plan::{
+    Api, CacheBust, HeaderName, InvalidValue, NestedTimes, Route, Seconds, TraceFormat, TraceOrder,
+    UsageReports,
+};
 
 use crate::commands::{OutputFlags, TOKENIZER_HELP};
 
@@ -23,6 +28,12 @@ use crate::commands::{OutputFlags, TOKENIZER_HELP};
 pub struct Flags {
     /// The plan.json of an earlier run, to repeat it; flags override it
     pub plan: Option<PathBuf>,
+    /// Fill in and lock settings, and stamp the result: a name from `scenario list`, or a file
+    #[arg(long, value_name = "NAME")]
+    pub scenario: Option<String>,
+    /// Run in spite of the scenario's locks, and stamp the result invalid
+    #[arg(long)]
+    pub unsafe_override: bool,
     #[command(flatten)]
     pub server: ServerFlags,
     #[command(flatten)]
@@ -32,10 +43,17 @@ pub struct Flags {
     #[command(flatten)]
     pub replay: ReplayFlags,
     #[command(flatten)]
+    pub warmup: WarmupFlags,
+    #[command(flatten)]
+    pub metrics: MetricsFlags,
+    #[command(flatten)]
     pub output: OutputFlags,
     /// Keep each reply's text in the records
     #[arg(long)]
     pub save_replies: bool,
+    /// Keep each request's body in requests.jsonl
+    #[arg(long)]
+    pub save_requests: bool,
     /// The share of requests that may fail in a run that passes, as 0.05 or 5% [default: 5%]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     pub max_failure_rate: Option<f64>,
@@ -44,9 +62,12 @@ pub struct Flags {
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
 pub struct ServerFlags {
-    /// The server's address [default: http://127.0.0.1:8000]
+    /// The server's address; with several, each conversation keeps to one [default: http://127.0.0.1:8000]
     #[arg(long)]
-    pub url: Option<String>,
+    pub url: Vec<String>,
+    /// A path in place of the API's usual one
+    #[arg(long, value_name = "PATH")]
+    pub route: Option<Route>,
     /// The model; a trace's models map onto a list in order [default: the server's first]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub model: Vec<String>,
@@ -77,14 +98,32 @@ pub struct ServerFlags {
     /// or `none` [default: X-Session-Affinity]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub affinity_header: Vec<HeaderName>,
+    /// Bind each conversation to one of Dynamo's workers for this many seconds, by nvext.session_control
+    #[arg(long, value_name = "SECONDS")]
+    pub dynamo_session_timeout: Option<u32>,
+    /// One more header for each request; its value is never stored
+    #[arg(long, short = 'H', value_name = "NAME:VALUE")]
+    pub header: Vec<String>,
+    /// More fields for each body, as NAME:VALUE or a JSON object
+    #[arg(long, value_name = "FIELDS", value_parser = fields)]
+    pub extra_body: Vec<Map<String, Value>>,
+    /// Name a chat's cap max_tokens, not max_completion_tokens
+    #[arg(long)]
+    pub legacy_max_tokens: bool,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Workload")]
 pub struct WorkloadFlags {
-    /// Replay Weka traces: a file, a folder, JSON Lines, or hf:ORG/NAME[/FILE][@REVISION]
+    /// Replay Weka or Mooncake traces: a file (also .gz or .zst), a folder, or hf:ORG/NAME[/FILE][@REVISION]
     #[arg(long, value_name = "PATH", conflicts_with_all = ["generate_traces", "trace_scale", "input_tokens", "output_tokens"])]
     pub trace: Option<PathBuf>,
+    /// Replay a public corpus, such as semianalysis_cc_traces_weka_062126
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["trace", "generate_traces", "trace_scale", "input_tokens", "output_tokens"])]
+    pub public_dataset: Option<String>,
+    /// [default: detected]
+    #[arg(long, value_name = "FORMAT", requires = "trace", value_parser = one_of::<TraceFormat>(&["weka", "mooncake"]))]
+    pub trace_format: Option<TraceFormat>,
     /// Replay this many generated traces, shaped like real ones
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>, conflicts_with_all = ["input_tokens", "output_tokens"])]
     pub generate_traces: Option<NonZeroU32>,
@@ -123,6 +162,12 @@ pub struct LoadFlags {
     /// Stop after this many traces [default for traces, with no other limit: each once]
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU64>)]
     pub plays: Option<NonZeroU64>,
+    /// Cancel the run once a larger share of its requests has failed; overflows do not count
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub failed_request_threshold: Option<f64>,
+    /// Fail a request after this long in all
+    #[arg(long, value_name = "TIME")]
+    pub request_timeout: Option<Seconds>,
     /// Fail a request after this long without a byte [default: 30m]
     #[arg(long, value_name = "TIME")]
     pub stall_timeout: Option<Seconds>,
@@ -154,6 +199,76 @@ pub struct ReplayFlags {
     /// Wait each request's recorded think_time, not the gap since the previous reply
     #[arg(long, alias = "use-think-time-only")]
     pub think_time_only: bool,
+    /// Send each turn as soon as what it follows has ended
+    #[arg(long, conflicts_with_all = ["think_time_only", "delay_cap"])]
+    pub ignore_delays: bool,
+    /// Send at the recorded times, with --concurrency as a cap [default for Mooncake traces that have times]
+    #[arg(long, conflicts_with = "no_fixed_schedule")]
+    pub fixed_schedule: bool,
+    /// Play conversations in lanes, whatever times they have
+    #[arg(long)]
+    pub no_fixed_schedule: bool,
+    /// Each lane's first play starts at a seeded point, from this share of its trace's time [default: 0]
+    #[arg(long, value_name = "SHARE", value_parser = share, alias = "trajectory-start-min-ratio")]
+    pub start_min: Option<f64>,
+    /// And up to this share [default: 1 with --start-min]
+    #[arg(long, value_name = "SHARE", value_parser = share, alias = "trajectory-start-max-ratio")]
+    pub start_max: Option<f64>,
+    /// Start all lanes at once in each phase, not spread out as recorded
+    #[arg(long, alias = "burst-phase-starts")]
+    pub burst_starts: bool,
+    /// Put the server's own replies into later turns; input lengths then differ from the trace's
+    #[arg(long)]
+    pub live_replies: bool,
+    /// Leave out each trace that has a request of more tokens, input and output
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
+    pub max_context_length: Option<NonZeroU32>,
+    /// Play only the first this many traces
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>, alias = "num-dataset-entries")]
+    pub max_traces: Option<NonZeroU32>,
+    /// [default: sequential]
+    #[arg(long, value_name = "ORDER", value_parser = one_of::<TraceOrder>(&["sequential", "shuffle", "random"]))]
+    pub trace_order: Option<TraceOrder>,
+    /// Cap the output of requests outside subagents
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
+    pub max_output_tokens: Option<NonZeroU32>,
+    /// What the times of a subagent's requests count from [default: auto]
+    #[arg(long, value_name = "BASIS", value_parser = one_of::<NestedTimes>(&["auto", "absolute", "relative"]))]
+    pub nested_times: Option<NestedTimes>,
+    /// Tokens for each hash id of a Mooncake trace [default: 512]
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
+    pub block_size: Option<NonZeroU32>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Warm-up")]
+pub struct WarmupFlags {
+    /// Requests that each lane sends first, without delays; those of traces ask for one token
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>, conflicts_with = "warmup_duration")]
+    pub warmup_requests_per_lane: Option<NonZeroU32>,
+    /// Such requests, over all lanes
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU64>)]
+    pub warmup_requests: Option<NonZeroU64>,
+    /// Send such requests for this long
+    #[arg(long, value_name = "TIME")]
+    pub warmup_duration: Option<Seconds>,
+    /// Fail the run if their replies take longer [default: no limit]
+    #[arg(long, value_name = "TIME")]
+    pub warmup_grace: Option<Seconds>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Server metrics")]
+pub struct MetricsFlags {
+    /// Prometheus endpoints to scrape, besides /metrics under --url
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    pub server_metrics: Vec<String>,
+    /// [default: 1s]
+    #[arg(long, value_name = "TIME")]
+    pub scrape_interval: Option<Seconds>,
+    /// Scrape nothing
+    #[arg(long, conflicts_with_all = ["server_metrics", "scrape_interval"])]
+    pub no_server_metrics: bool,
 }
 
 /// A time, or `off`.
@@ -177,19 +292,4 @@ where
     PossibleValuesParser::new(names).try_map(|name| -> Result<T, serde::de::value::Error> {
         T::deserialize(name.into_deserializer())
     })
-}
-
-fn count<T: FromStr<Err = std::num::ParseIntError>>(text: &str) -> Result<T, &'static str> {
-    text.parse().map_err(|error: std::num::ParseIntError| match error.kind() {
-        std::num::IntErrorKind::PosOverflow => "that is too large",
-        _ => "write a whole number of at least 1",
-    })
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
-    let share = number.trim().parse().map(|number: f64| number / whole).ok();
-    share
-        .filter(|share| (0.0..=1.0).contains(share))
-        .ok_or("write a share from 0 to 1, or a percentage with %")
 }

@@ -3,15 +3,20 @@
 use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokendyno_plan::{Api, Pacing, Plan, Replay, Target, TraceSource, Workload};
+use tokendyno_plan::parse::{dataset_source, tokenizer_source};
+use tokendyno_plan::{
+    Api, Pacing, Plan, Replay, Scraping, StartRange, Synthetic, Target, TraceSource, Warmup,
+    Workload, draw_seed,
+};
 use tokendyno_record::StoredPlan;
 
-use super::flags::{Flags, LoadFlags, ReplayFlags, ServerFlags, WorkloadFlags};
-use crate::commands::{DEFAULT_URL, dataset_source, draw_seed, tokenizer_source};
+use super::flags::{
+    Flags, LoadFlags, MetricsFlags, ReplayFlags, ServerFlags, WarmupFlags, WorkloadFlags,
+};
+use crate::commands::DEFAULT_URL;
 
 const DEFAULT_INPUT_TOKENS: NonZeroU32 = NonZeroU32::new(1024).unwrap();
 const DEFAULT_OUTPUT_TOKENS: NonZeroU32 = NonZeroU32::new(128).unwrap();
-const MAX_IO_THREADS: u32 = 256;
 
 /// The earlier run that this one repeats.
 pub fn earlier(flags: &Flags) -> Result<Option<StoredPlan>> {
@@ -24,12 +29,14 @@ pub fn plan(flags: &Flags, earlier: Option<&StoredPlan>) -> Result<Plan> {
     let mut plan = match earlier {
         Some(earlier) => earlier.plan.clone(),
         None => {
-            let (input_tokens, output_tokens) = (DEFAULT_INPUT_TOKENS, DEFAULT_OUTPUT_TOKENS);
-            let target = Target::new(DEFAULT_URL.parse()?, Vec::new());
+            let workload = Workload::Synthetic(Synthetic::fixed(
+                DEFAULT_INPUT_TOKENS,
+                Some(DEFAULT_OUTPUT_TOKENS),
+            ));
             Plan::new(
-                target,
+                Target::new(DEFAULT_URL.parse()?, Vec::new()),
                 String::new(),
-                Workload::Synthetic { input_tokens, output_tokens },
+                workload,
                 draw_seed(),
             )
         }
@@ -39,17 +46,37 @@ pub fn plan(flags: &Flags, earlier: Option<&StoredPlan>) -> Result<Plan> {
         plan.tokenizer = tokenizer_source(given, flags.server.tokenizer_revision.as_deref())?;
     }
     apply_workload(&flags.workload, &mut plan)?;
-    match &mut plan.workload {
-        Workload::Traces { replay, .. } => apply_replay(&flags.replay, replay),
-        Workload::Synthetic { .. } => ensure!(
-            flags.replay == ReplayFlags::default(),
-            "cache-bust, wrapping, caps and think time apply to traces; add --trace, or leave them out"
-        ),
+    if let Workload::Traces { replay, .. } = &mut plan.workload {
+        apply_replay(&flags.replay, replay);
     }
-    apply_load(&flags.load, &mut plan)?;
+    apply_pacing(flags, &mut plan);
+    apply_load(&flags.load, &mut plan);
+    apply_warmup(&flags.warmup, &mut plan.warmup);
+    apply_metrics(&flags.metrics, &mut plan.scraping)?;
     plan.client.save_replies |= flags.save_replies;
+    plan.client.save_requests |= flags.save_requests;
     set(&mut plan.max_failure_rate, flags.max_failure_rate);
     Ok(plan)
+}
+
+/// Refuses flags that would do nothing. It follows the scenario, which may give them a use.
+pub fn check_effects(flags: &Flags, plan: &Plan) -> Result<()> {
+    let replay = plan.workload.replay();
+    ensure!(
+        replay.is_some() || flags.replay == ReplayFlags::default(),
+        "the flags under \"Trace replay\" apply to traces; add --trace, or leave them out"
+    );
+    ensure!(
+        flags.load.grace.is_none() || plan.stop.duration.is_some(),
+        "--grace follows --duration; give that too"
+    );
+    let has_phases = Warmup { grace: None, ..plan.warmup } != Warmup::default()
+        || replay.is_some_and(|own| own.start_range.is_some());
+    ensure!(
+        has_phases || (flags.warmup.warmup_grace.is_none() && !flags.replay.burst_starts),
+        "--warmup-grace and --burst-starts need a warm-up or start points; add one, or leave them out"
+    );
+    Ok(())
 }
 
 fn set<T>(setting: &mut T, flag: Option<T>) {
@@ -59,8 +86,13 @@ fn set<T>(setting: &mut T, flag: Option<T>) {
 }
 
 fn apply_server(flags: &ServerFlags, target: &mut Target) -> Result<()> {
-    set(&mut target.url, flags.url.as_deref().map(str::parse).transpose().context("--url")?);
-    let named = flags.url.as_deref().and_then(Api::named_by);
+    if let Some((first, more)) = flags.url.split_first() {
+        target.url = first.parse().context("--url")?;
+        target.more_urls =
+            more.iter().map(|url| url.parse()).collect::<Result<_, _>>().context("--url")?;
+    }
+    set(&mut target.route, flags.route.clone().map(Some));
+    let named = flags.url.first().and_then(|url| Api::named_by(url));
     ensure!(
         named.zip(flags.api).is_none_or(|(named, given)| named == given),
         "--url ends in one API's route and --api names the other; leave out one of them"
@@ -81,14 +113,21 @@ fn apply_server(flags: &ServerFlags, target: &mut Target) -> Result<()> {
         let named = flags.affinity_header.iter().filter(|name| name.to_string() != "none");
         target.session_headers.affinity = named.cloned().collect();
     }
+    set(&mut target.dynamo_session_timeout, flags.dynamo_session_timeout.map(Some));
+    target.legacy_max_tokens |= flags.legacy_max_tokens;
+    flags.extra_body.iter().for_each(|fields| target.add_fields(fields));
     Ok(())
 }
 
 fn apply_workload(flags: &WorkloadFlags, plan: &mut Plan) -> Result<()> {
     let replay = plan.workload.replay().copied().unwrap_or_default();
-    if let Some(path) = &flags.trace {
-        plan.workload =
-            Workload::Traces { source: TraceSource::Weka { path: dataset_source(path)? }, replay };
+    let public =
+        flags.public_dataset.as_deref().map(tokendyno_scenario::corpus_source).transpose()?;
+    if let Some(path) = flags.trace.as_deref().map(dataset_source).or(public) {
+        plan.workload = Workload::Traces {
+            source: TraceSource::File { path, format: flags.trace_format },
+            replay,
+        };
     } else if let Some(traces) = flags.generate_traces {
         let scale = match plan.workload {
             Workload::Traces { source: TraceSource::Generated { scale, .. }, .. } => scale,
@@ -98,9 +137,9 @@ fn apply_workload(flags: &WorkloadFlags, plan: &mut Plan) -> Result<()> {
             Workload::Traces { source: TraceSource::Generated { traces, scale }, replay };
     }
     match &mut plan.workload {
-        Workload::Synthetic { input_tokens, output_tokens } => {
-            set(input_tokens, flags.input_tokens);
-            set(output_tokens, flags.output_tokens);
+        Workload::Synthetic(synthetic) => {
+            set(&mut synthetic.input_tokens, flags.input_tokens);
+            set(&mut synthetic.output_tokens, flags.output_tokens.map(Some));
         }
         Workload::Traces { .. } => ensure!(
             flags.input_tokens.or(flags.output_tokens).is_none(),
@@ -114,43 +153,72 @@ fn apply_workload(flags: &WorkloadFlags, plan: &mut Plan) -> Result<()> {
         (_, Some(_)) => bail!("--trace-scale needs --generate-traces"),
         (_, None) => {}
     }
-    set(&mut plan.corpus, flags.corpus.as_deref().map(dataset_source).transpose()?.map(Some));
+    set(&mut plan.corpus, flags.corpus.as_deref().map(dataset_source).map(Some));
     set(&mut plan.seed, flags.seed);
     Ok(())
 }
 
-fn apply_replay(flags: &ReplayFlags, replay: &mut Replay) {
+pub fn apply_replay(flags: &ReplayFlags, replay: &mut Replay) {
     set(&mut replay.cache_bust, flags.cache_bust);
     replay.allow_wrap |= flags.allow_dataset_wrap;
     replay.think_time_only |= flags.think_time_only;
     set(&mut replay.delay_cap, flags.delay_cap.map(|cap| cap.0));
     set(&mut replay.trace_idle_cap, flags.trace_idle_cap.map(|cap| cap.0));
     set(&mut replay.system_idle_cap, flags.system_idle_cap.map(|cap| cap.0));
+    replay.ignore_delays |= flags.ignore_delays;
+    replay.burst_starts |= flags.burst_starts;
+    replay.live_replies |= flags.live_replies;
+    let (min, max) = replay.start_range.map(|range| (range.min, range.max)).unzip();
+    replay.start_range = StartRange::of(flags.start_min.or(min), flags.start_max.or(max));
+    set(&mut replay.selection.max_context, flags.max_context_length.map(Some));
+    set(&mut replay.selection.max_traces, flags.max_traces.map(Some));
+    set(&mut replay.selection.order, flags.trace_order);
+    set(&mut replay.max_output, flags.max_output_tokens.map(Some));
+    set(&mut replay.nested_times, flags.nested_times);
+    set(&mut replay.block_size, flags.block_size.map(Some));
 }
 
-fn apply_load(flags: &LoadFlags, plan: &mut Plan) -> Result<()> {
-    set(&mut plan.pacing, flags.concurrency.map(|lanes| Pacing::ClosedLoop { lanes }));
-    let stop = &mut plan.stop;
+fn apply_pacing(Flags { load, replay, .. }: &Flags, plan: &mut Plan) {
+    let stored = plan.lanes().and_then(NonZeroU32::new);
+    plan.pacing = match plan.is_on_schedule() {
+        true if !replay.no_fixed_schedule => {
+            Pacing::Timestamps { max_lanes: load.concurrency.or(stored) }
+        }
+        false if replay.fixed_schedule => Pacing::Timestamps { max_lanes: load.concurrency },
+        _ => Pacing::ClosedLoop { lanes: load.concurrency.or(stored).unwrap_or(NonZeroU32::MIN) },
+    };
+}
+
+fn apply_warmup(flags: &WarmupFlags, warmup: &mut Warmup) {
+    let given = Warmup {
+        requests_per_lane: flags.warmup_requests_per_lane,
+        requests: flags.warmup_requests,
+        duration: flags.warmup_duration,
+        grace: None,
+    };
+    let grace = flags.warmup_grace.or(warmup.grace);
+    *warmup = Warmup { grace, ..if given == Warmup::default() { *warmup } else { given } };
+}
+
+fn apply_metrics(flags: &MetricsFlags, scraping: &mut Scraping) -> Result<()> {
+    if !flags.server_metrics.is_empty() {
+        let urls = flags.server_metrics.iter().map(|url| url.parse());
+        (scraping.urls, scraping.enabled) =
+            (urls.collect::<Result<_, _>>().context("--server-metrics")?, true);
+    }
+    set(&mut scraping.interval, flags.scrape_interval);
+    scraping.enabled &= !flags.no_server_metrics;
+    Ok(())
+}
+
+fn apply_load(flags: &LoadFlags, Plan { stop, client, .. }: &mut Plan) {
     // A limit replaces all those of a stored plan, or the old one could cut the new one short.
     if flags.duration.is_some() || flags.requests.is_some() || flags.plays.is_some() {
         (stop.duration, stop.requests, stop.plays) = (flags.duration, flags.requests, flags.plays);
     }
-    ensure!(
-        flags.grace.is_none() || stop.duration.is_some(),
-        "--grace follows --duration; give that too"
-    );
     set(&mut stop.grace, flags.grace);
-    ensure!(
-        stop.duration.is_none_or(|time| !time.get().is_zero()),
-        "--duration must be more than 0"
-    );
-    let client = &mut plan.client;
+    set(&mut stop.failure_share, flags.failed_request_threshold.map(Some));
     set(&mut client.stall_timeout, flags.stall_timeout);
-    ensure!(!client.stall_timeout.get().is_zero(), "--stall-timeout must be more than 0");
+    set(&mut client.request_timeout, flags.request_timeout.map(Some));
     set(&mut client.io_threads, flags.io_threads.map(Some));
-    ensure!(
-        client.io_threads.is_none_or(|threads| threads.get() <= MAX_IO_THREADS),
-        "--io-threads can be at most {MAX_IO_THREADS}"
-    );
-    Ok(())
 }

@@ -3,11 +3,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::json;
-use tokendyno_plan::BaseUrl;
+use tokendyno_plan::parse::tokenizer_source;
+use tokendyno_plan::{BaseUrl, Secrets, draw_seed};
 use tokendyno_report::{printable, render_agreement};
 
 use super::read_template;
-use crate::commands::{DEFAULT_URL, TOKENIZER_HELP, api_key, draw_seed, tokenizer_source};
+use crate::commands::{DEFAULT_URL, TOKENIZER_HELP};
 use crate::{Exit, output, preflight, sources};
 
 const PROMPT_BYTES: usize = 1500;
@@ -42,7 +43,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
     let template = read_template(flags.chat_template.as_ref())?;
     let roots = if url.is_https() { tokendyno_http::system_roots() } else { Vec::new() };
     let server =
-        tokendyno_http::Server::new(&url, api_key(flags.api_key.as_deref())?.as_ref(), &roots);
+        tokendyno_http::Server::new(&url, &Secrets::new(flags.api_key.as_deref(), &[])?, &roots);
     let served = server.models()?;
     let model = flags.model.as_ref().or(served.first().map(|model| &model.id));
     preflight::check_listed(flags.model.as_slice(), &served)?;

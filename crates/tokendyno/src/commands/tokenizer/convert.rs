@@ -75,7 +75,12 @@ pub fn encode(flags: &EncodeFlags) -> Result<Exit> {
         return Ok(Exit::Passed);
     }
     lines::answer_each(|line| {
-        let has = |key| line.get(key).is_some_and(|value| !value.is_null());
+        let has = |key: &str| line.get(key).is_some_and(|value| !value.is_null());
+        if let Some(key) =
+            ["add_special_tokens", "continue_final_message"].into_iter().find(|key| has(key))
+        {
+            bail!("{key} is not read from a line; leave it out, and see --help for the flags");
+        }
         match (line.get("text").and_then(Value::as_str), has("messages")) {
             (Some(_), false) if has("tools") || has("kwargs") => {
                 bail!("tools and kwargs go with messages, not with text")
@@ -100,7 +105,13 @@ pub fn encode(flags: &EncodeFlags) -> Result<Exit> {
 
 fn read_chat(line: Map<String, Value>) -> Result<Chat> {
     // Other keys are a dataset's own, but these would be meant for the template.
-    let switches = ["add_generation_prompt", "chat_template_kwargs", "enable_thinking", "thinking"];
+    let switches = [
+        "add_generation_prompt",
+        "chat_template_kwargs",
+        "enable_thinking",
+        "thinking",
+        "reasoning_effort",
+    ];
     if let Some(key) = switches.into_iter().find(|key| line.contains_key(*key)) {
         bail!("{key} is not read here; put the template's variables in \"kwargs\"");
     }

@@ -8,7 +8,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use tokendyno_tokenizer::{ChatTemplate, Tokenizer};
 
-use super::{TOKENIZER_HELP, tokenizer_source};
+use tokendyno_plan::parse::tokenizer_source;
+
+use super::TOKENIZER_HELP;
 use crate::{Exit, sources};
 
 /// Encode and decode text, or compare a tokenizer with a server's

@@ -11,14 +11,14 @@ use crate::files::{open_text, read_error, visible_entries};
 
 const MAX_TRACE_BYTES: u64 = 1 << 30;
 
-pub(super) struct Document {
+pub(crate) struct Document {
     /// The file, and for JSON Lines the line.
     pub place: String,
     pub json: Vec<u8>,
 }
 
 /// `path` itself, or the trace files of that folder in name order.
-pub(super) fn trace_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
+pub(crate) fn trace_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
@@ -37,11 +37,13 @@ pub(super) fn trace_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 fn has_extension(path: &Path, any_of: &[&str]) -> bool {
-    path.extension().is_some_and(|own| any_of.iter().any(|name| own.eq_ignore_ascii_case(name)))
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
+    name.rsplit_once('.').is_some_and(|(_, own)| any_of.contains(&own))
 }
 
 /// The documents of one file, read as they are needed, so that JSON Lines may outgrow memory.
-pub(super) struct Documents<'a> {
+pub(crate) struct Documents<'a> {
     path: &'a Path,
     reader: Option<Box<dyn BufRead + Send>>,
     line: u64,

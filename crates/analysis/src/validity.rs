@@ -1,0 +1,106 @@
+//! Whether a run may be submitted under its scenario. This is apart from whether it passed.
+
+use serde::Serialize;
+use tokendyno_record::{Ending, Record, StoredPlan};
+
+use crate::{RequestCounts, RequestMetrics, share};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Validity {
+    pub scenario: String,
+    /// Empty if the run is valid.
+    pub reasons: Vec<InvalidReason>,
+    /// Only for a run that is long enough, and was not cancelled.
+    pub coverage: Option<Coverage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InvalidReason {
+    UnsafeOverride,
+    ContextOverflowRateExceeded,
+    RunCancelled,
+    InsufficientProfileMetricCoverage,
+}
+
+/// How far into the duration the last tokens came, as shares of it.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Coverage {
+    pub duration_s: f64,
+    pub required: f64,
+    pub first_token: f64,
+    pub decoding: f64,
+}
+
+/// The last first token, and the last end of a reply with more than one.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Latest {
+    first_token_ns: u64,
+    decoding_ns: u64,
+}
+
+impl Latest {
+    pub fn add(&mut self, Record { times, .. }: &Record, metrics: &RequestMetrics) {
+        let Some((sent, ttft)) = times.sent_ns.zip(metrics.ttft_ns) else { return };
+        self.first_token_ns = self.first_token_ns.max(sent + ttft);
+        if metrics.output_tokens.is_some_and(|(tokens, _)| tokens > 1) {
+            self.decoding_ns = self.decoding_ns.max(times.ended_ns);
+        }
+    }
+}
+
+impl Validity {
+    pub(crate) fn of(
+        plan: &StoredPlan,
+        counts: &RequestCounts,
+        ending: Option<Ending>,
+        latest: Latest,
+        began_ns: u64,
+    ) -> Option<Self> {
+        let scenario = plan.scenario.as_ref()?;
+        let is_whole = ending == Some(Ending::Completed);
+        let rule = scenario.coverage.zip(plan.plan.stop.duration);
+        let coverage = rule
+            .filter(|(rule, duration)| is_whole && duration.get() >= rule.from_duration.get())
+            .map(|(rule, duration)| {
+                let reached = |at_ns: u64| {
+                    (at_ns.saturating_sub(began_ns) as f64 / 1e9 / f64::from(duration)).min(1.0)
+                };
+                let (first_token, decoding) =
+                    (reached(latest.first_token_ns), reached(latest.decoding_ns));
+                Coverage {
+                    duration_s: duration.into(),
+                    required: rule.min_share,
+                    first_token,
+                    decoding,
+                }
+            });
+        let overflow_rate = share(counts.overflowed, counts.succeeded + counts.failed);
+        let checks = [
+            (InvalidReason::UnsafeOverride, !scenario.violations.is_empty()),
+            (
+                InvalidReason::ContextOverflowRateExceeded,
+                scenario.max_overflow_rate.is_some_and(|most| overflow_rate > Some(most)),
+            ),
+            (InvalidReason::RunCancelled, !is_whole),
+            (
+                InvalidReason::InsufficientProfileMetricCoverage,
+                coverage.is_some_and(|own| own.first_token.max(own.decoding) < own.required),
+            ),
+        ];
+        let reasons =
+            checks.into_iter().filter_map(|(reason, holds)| holds.then_some(reason)).collect();
+        Some(Self { scenario: scenario.name.clone(), reasons, coverage })
+    }
+}
+
+impl InvalidReason {
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::UnsafeOverride => "a lock was overridden",
+            Self::ContextOverflowRateExceeded => "too many requests overflowed the context",
+            Self::RunCancelled => "the run did not reach its end",
+            Self::InsufficientProfileMetricCoverage => "the server went quiet before the end",
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! aiperf's files: their names, and the order in which they are written.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tokendyno_analysis::Summary;
+use tokendyno_record::{Ending, RunDirectory, RunFacts, StoredPlan};
+
+use super::flags::{ExportLevel, ServerFormat};
+use super::{Flags, records, server, summary};
+use crate::draft::{Draft, write_file};
+
+const MIN_SLICE: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub(super) enum File {
+    Records,
+    Raw,
+    SummaryJson,
+    SummaryCsv,
+    SlicesJson,
+    SlicesCsv,
+    ServerJson,
+    ServerCsv,
+    Console,
+    Log,
+    Ready,
+}
+
+/// In the order of [`File`]: each usual name, and what follows a prefix in its place.
+const NAMES: [(&str, Option<&str>); 11] = [
+    ("profile_export.jsonl", Some(".jsonl")),
+    ("profile_export_raw.jsonl", Some("_raw.jsonl")),
+    ("profile_export_aiperf.json", Some(".json")),
+    ("profile_export_aiperf.csv", Some(".csv")),
+    ("profile_export_aiperf_timeslices.json", Some("_timeslices.json")),
+    ("profile_export_aiperf_timeslices.csv", Some("_timeslices.csv")),
+    ("server_metrics_export.json", Some("_server_metrics.json")),
+    ("server_metrics_export.csv", Some("_server_metrics.csv")),
+    ("profile_export_console.txt", Some("_console.txt")),
+    ("logs/aiperf.log", None),
+    (".aiperf_results_ready.json", None),
+];
+
+pub struct Artifacts {
+    pub folder: PathBuf,
+    prefix: Option<String>,
+    pub(super) level: ExportLevel,
+    pub(super) slice: Option<Duration>,
+    pub(super) server_formats: Vec<ServerFormat>,
+    /// The name under which a hub's dataset was asked for.
+    pub(super) hub_loader: Option<String>,
+}
+
+/// A run whose measurement began, and where its files go.
+pub(super) struct Source<'a> {
+    pub artifacts: &'a Artifacts,
+    pub run: &'a RunDirectory,
+    pub stored: StoredPlan,
+    pub facts: RunFacts,
+    /// The Unix time of 0 in the records.
+    pub origin_ns: u64,
+    /// The measurement and its drain, in the records' time.
+    pub window: Range<u64>,
+}
+
+impl Artifacts {
+    pub(super) fn new(Flags { output, .. }: &Flags, hub_loader: Option<String>) -> Result<Self> {
+        let prefix = output.profile_export_prefix.as_deref().map(|given| {
+            let stems = NAMES.iter().filter_map(|(_, suffix)| given.strip_suffix((*suffix)?));
+            stems.min_by_key(|stem| stem.len()).unwrap_or(given).to_owned()
+        });
+        ensure!(
+            prefix
+                .as_ref()
+                .is_none_or(|stem| !stem.is_empty() && !stem.contains(std::path::is_separator)),
+            "--profile-export-prefix is the start of a file's name; give its folder with --output-artifact-dir"
+        );
+        let slice = output.slice_duration.map(|time| time.get());
+        ensure!(
+            slice.is_none_or(|slice| slice >= MIN_SLICE),
+            "--slice-duration must be at least 0.01"
+        );
+        let (folder, level) = (output.output_artifact_dir.clone(), output.export_level);
+        let given = output.server_metrics_formats.clone();
+        let server_formats =
+            if given.is_empty() { vec![ServerFormat::Json, ServerFormat::Csv] } else { given };
+        Ok(Self { folder, prefix, level, slice, server_formats, hub_loader })
+    }
+
+    fn place(&self, (usual, suffix): (&str, Option<&str>)) -> PathBuf {
+        self.folder.join(
+            self.prefix
+                .as_ref()
+                .zip(suffix)
+                .map_or(usual.into(), |(prefix, suffix)| format!("{prefix}{suffix}")),
+        )
+    }
+
+    pub(super) fn path(&self, file: File) -> PathBuf {
+        self.place(NAMES[file as usize])
+    }
+
+    /// Removes an earlier run's files, which scripts would take for this run's if it failed.
+    pub fn clear(&self) -> Result<()> {
+        let logs = self.folder.join("logs");
+        fs::create_dir_all(&logs).with_context(|| {
+            format!("cannot create {}; choose another --output-artifact-dir", logs.display())
+        })?;
+        for path in NAMES.map(|name| self.place(name)) {
+            match fs::remove_file(&path) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(error).context(format!("cannot replace {}", path.display()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what their readers should be warned of. `console` is the text of our own report.
+    pub fn write(
+        &self,
+        run: &RunDirectory,
+        summary: &Summary,
+        [opening, console]: [&str; 2],
+    ) -> Result<Vec<String>> {
+        write_file(self.path(File::Log), [opening, console].join("\n"))?;
+        let Some(source) = Source::new(self, run)? else { return Ok(Vec::new()) };
+        let failed = || {
+            format!(
+                "cannot write the files in {}; the run is kept in {}",
+                self.folder.display(),
+                run.path().display()
+            )
+        };
+        let totals = records::export(&source).with_context(failed)?;
+        if source.facts.measuring_ns.is_none() {
+            return Ok(Vec::new());
+        }
+        summary::export(&source, summary, totals).with_context(failed)?;
+        let notes = server::export(&source).with_context(failed)?;
+        write_file(self.path(File::Console), console)?;
+        let was_cancelled = summary.ending != Some(Ending::Completed);
+        write_file(
+            self.path(File::Ready),
+            json!({ "ready": true, "was_cancelled": was_cancelled, "partial": false }).to_string(),
+        )?;
+        Ok(notes)
+    }
+}
+
+impl<'a> Source<'a> {
+    fn new(artifacts: &'a Artifacts, run: &'a RunDirectory) -> Result<Option<Self>> {
+        let Some(facts) = run.facts()? else { return Ok(None) };
+        let Some((origin_ns, end)) = facts.origin_unix_ns().zip(facts.end.as_ref()) else {
+            return Ok(None);
+        };
+        let start = facts.measuring_ns.unwrap_or(end.elapsed_ns);
+        Ok(Some(Self {
+            artifacts,
+            run,
+            stored: run.plan()?,
+            origin_ns,
+            window: start..end.elapsed_ns.max(start + 1000),
+            facts,
+        }))
+    }
+
+    pub fn create(&self, file: File) -> Result<Draft> {
+        Draft::create(self.artifacts.path(file))
+    }
+
+    pub fn benchmark_id(&self) -> &str {
+        self.stored.salt.get(..12).unwrap_or_default()
+    }
+
+    /// With its offset, so that a reader in another zone finds the same window.
+    pub fn local_time(&self, at_ns: u64) -> String {
+        let instant =
+            jiff::Timestamp::from_nanosecond((self.origin_ns + at_ns).into()).unwrap_or_default();
+        instant
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .strftime("%Y-%m-%dT%H:%M:%S%.6f%:z")
+            .to_string()
+    }
+
+    /// The main settings in aiperf's shape, and all of them in ours.
+    pub fn input_config(&self) -> Value {
+        let (plan, scenario) = (&self.stored.plan, self.stored.scenario.as_ref());
+        json!({
+            "models": { "items": Value::from_iter(plan.target.models.iter().map(|name| json!({ "name": name }))) },
+            "endpoint": { "urls": Vec::from_iter(plan.target.urls()), "type": plan.target.api, "streaming": plan.target.stream },
+            "phases": [{ "name": "profiling", "kind": "profiling", "duration": plan.stop.duration, "concurrency": plan.lanes() }],
+            "tokenizer": { "name": plan.tokenizer },
+            "scenario": scenario.map(|facts| &facts.name),
+            "tokendyno": plan,
+        })
+    }
+}

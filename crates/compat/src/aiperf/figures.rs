@@ -1,0 +1,210 @@
+//! aiperf's figures over many requests: a phase, or a slice of one.
+
+use serde_json::{Map, Value, json};
+use tokendyno_analysis::Samples;
+use tokendyno_record::Record;
+
+use super::PERCENTILES;
+use super::metrics::{Facts, INTER_CHUNK, METRICS, Metric};
+use crate::stats::Sorted;
+
+/// Each total's name and label, and the metric that it sums.
+const TOTALS: [(&str, &str, &str); 9] = [
+    ("total_isl", "Total Input Sequence Length", "input_sequence_length"),
+    ("total_osl", "Total Output Sequence Length", "output_sequence_length"),
+    ("total_output_tokens", "Total Output Tokens", "output_token_count"),
+    ("total_reasoning_tokens", "Total Reasoning Tokens", "reasoning_token_count"),
+    ("total_usage_prompt_tokens", "Total Usage Prompt Tokens", "usage_prompt_tokens"),
+    ("total_usage_completion_tokens", "Total Usage Completion Tokens", "usage_completion_tokens"),
+    ("total_usage_total_tokens", "Total Usage Total Tokens", "usage_total_tokens"),
+    (
+        "total_usage_prompt_cache_read_tokens",
+        "Total Usage Prompt Cache Read Tokens",
+        "usage_prompt_cache_read_tokens",
+    ),
+    ("total_usage_reasoning_tokens", "Total Usage Reasoning Tokens", "usage_reasoning_tokens"),
+];
+
+pub struct Figure {
+    pub name: &'static str,
+    pub label: &'static str,
+    pub unit: &'static str,
+    /// `avg` first. A distribution has `p50`.
+    pub stats: Vec<(String, f64)>,
+}
+
+impl Figure {
+    pub fn stat(&self, name: &str) -> Option<f64> {
+        self.stats.iter().find(|(own, _)| own == name).map(|(_, value)| *value)
+    }
+
+    fn scalar(
+        name: &'static str,
+        label: &'static str,
+        unit: &'static str,
+        value: Option<f64>,
+    ) -> Option<Self> {
+        Some(Self {
+            name,
+            label,
+            unit,
+            stats: vec![("avg".into(), value.filter(|value| value.is_finite())?)],
+        })
+    }
+
+    fn distribution(
+        metric: &Metric,
+        [count, sum, deviation]: [f64; 3],
+        mut percentile: impl FnMut(f64) -> f64,
+    ) -> Self {
+        let mut stats = vec![("avg".to_owned(), sum / count)];
+        stats
+            .extend(PERCENTILES.map(|percent| (format!("p{percent}"), percentile(percent.into()))));
+        let rest = [
+            ("min", percentile(0.0)),
+            ("max", percentile(100.0)),
+            ("std", deviation),
+            ("count", count),
+            ("sum", sum),
+        ];
+        stats.extend(rest.map(|(name, value)| (name.into(), value)));
+        Self { name: metric.name, label: metric.label, unit: metric.unit, stats }
+    }
+}
+
+pub fn to_json(figures: &[Figure]) -> Map<String, Value> {
+    let entry = |figure: &Figure| {
+        let is_whole =
+            |stat: &str| stat == "count" || (stat == "sum" && figure.stat("p50").is_none());
+        let stats = figure.stats.iter().map(|(stat, value)| {
+            (stat.clone(), if is_whole(stat) { json!(*value as u64) } else { json!(value) })
+        });
+        (
+            figure.name.into(),
+            [("unit".into(), figure.unit.into())].into_iter().chain(stats).collect(),
+        )
+    };
+    figures.iter().map(entry).collect()
+}
+
+#[derive(Default)]
+pub struct Aggregate {
+    columns: [Vec<f64>; METRICS.len()],
+    gaps_ns: Samples,
+    seconds_per_token: Vec<f64>,
+    successes: u64,
+    pub errors: u64,
+    pub overflows: u64,
+    mismatches: Option<u64>,
+    hit_blocks: u64,
+    total_blocks: u64,
+    /// The first send and the last output of a success.
+    span_ns: Option<(u64, u64)>,
+}
+
+impl Aggregate {
+    pub fn add_success(&mut self, record: &Record, facts: &Facts) {
+        self.successes += 1;
+        self.columns
+            .iter_mut()
+            .zip(&METRICS)
+            .for_each(|(column, metric)| column.extend(metric.of(facts)));
+        facts.gaps_ns.iter().for_each(|&gap| self.gaps_ns.add(gap));
+        self.seconds_per_token.extend(facts.seconds_per_output_token());
+        if let Some(misses) = facts.misses_its_length() {
+            *self.mismatches.get_or_insert(0) += u64::from(misses);
+        }
+        if let Some(trace) = &record.request.trace {
+            self.hit_blocks += u64::from(trace.hit_blocks);
+            self.total_blocks += u64::from(trace.total_blocks);
+        }
+        let start = record.times.sent_ns.unwrap_or(record.times.due_ns);
+        let end =
+            start + (self.column("request_latency").last().unwrap_or(&0.0) * 1e6).round() as u64;
+        self.span_ns = Some(
+            self.span_ns.map_or((start, end), |(first, last)| (first.min(start), last.max(end))),
+        );
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.successes + self.errors + self.overflows == 0
+    }
+
+    fn column(&self, name: &str) -> &[f64] {
+        &self.columns[METRICS
+            .iter()
+            .position(|metric| metric.name == name)
+            .expect("the name is in the table")]
+    }
+
+    fn sum(&self, name: &str) -> Option<f64> {
+        self.column(name).iter().copied().reduce(|sum, value| sum + value)
+    }
+
+    /// Rates are over `window_s`, or else over the requests' own span.
+    pub fn figures(mut self, window_s: Option<f64>) -> Vec<Figure> {
+        let mut figures = self.scalars(window_s);
+        for (metric, column) in METRICS.iter().zip(self.columns) {
+            figures.extend(Sorted::new(column).map(|all| {
+                Figure::distribution(
+                    metric,
+                    [all.count() as f64, all.sum(), all.deviation(0)],
+                    |percent| all.percentile(percent),
+                )
+            }));
+        }
+        let gaps = &mut self.gaps_ns;
+        if gaps.count() > 0 {
+            let totals = [gaps.count() as f64, gaps.sum() as f64 / 1e6, gaps.deviation() / 1e6];
+            figures.push(Figure::distribution(&INTER_CHUNK, totals, |percent| {
+                gaps.quantile(percent / 100.0) / 1e6
+            }));
+        }
+        figures
+    }
+
+    #[rustfmt::skip]
+    fn scalars(&self, window_s: Option<f64>) -> Vec<Figure> {
+        let span_s = self.span_ns.map(|(first, last)| (last - first) as f64 / 1e9);
+        let rate = |total: Option<f64>| Some(total? / window_s.or(span_s)?);
+        let percent = |part: Option<f64>, whole: Option<f64>| Some(100.0 * part? / whole?);
+        let (successes, errors) = (self.successes as f64, self.errors as f64);
+        let (input, output) = (self.sum("input_sequence_length"), self.sum("output_sequence_length"));
+        let overflows = Some(self.overflows as f64).filter(|&count| count > 0.0);
+        let paces = Sorted::new(self.seconds_per_token.iter().copied());
+        let interactivity = |percent| Some(1.0 / paces.as_ref()?.percentile(percent));
+        let cache_reads = percent(self.sum("usage_prompt_cache_read_tokens"), self.sum("usage_prompt_tokens"));
+        let scalars = [
+            ("request_count", "Request Count", "requests", Some(successes)),
+            ("error_request_count", "Error Request Count", "requests", Some(errors).filter(|&count| count > 0.0)),
+            ("completed_request_count", "Completed Requests (Success + Error)", "requests", Some(successes + errors)),
+            ("request_error_rate", "Request Error Rate", "%", percent(Some(errors), Some(successes + errors))),
+            ("context_overflow_count", "Context Overflow Count", "requests", overflows),
+            ("skipped_context_overflow_count", "Skipped Context Overflow Count", "requests", overflows),
+            ("osl_mismatch_count", "OSL Mismatch Count", "requests", self.mismatches.map(|count| count as f64)),
+            ("benchmark_duration", "Benchmark Duration", "sec", span_s),
+            ("request_throughput", "Request Throughput", "requests/sec", rate(Some(successes))),
+            ("input_token_throughput", "Input Token Throughput", "tokens/sec", rate(input)),
+            ("output_token_throughput", "Output Token Throughput", "tokens/sec", rate(output)),
+            ("total_token_throughput", "Total Token Throughput", "tokens/sec", rate(input.zip(output).map(|(input, output)| input + output))),
+            ("overall_usage_prompt_cache_read_pct", "Overall Usage Prompt Cache Read %", "%", cache_reads),
+            ("e2e_normalized_interactivity_p75", "E2E Normalized Interactivity p75", "tokens/sec/user", interactivity(75.0)),
+            ("e2e_normalized_interactivity_p90", "E2E Normalized Interactivity p90", "tokens/sec/user", interactivity(90.0)),
+        ];
+        let totals = TOTALS.map(|(name, label, source)| (name, label, "tokens", self.sum(source)));
+        let all = scalars.into_iter().chain(totals).filter_map(|(name, label, unit, value)| Figure::scalar(name, label, unit, value));
+        all.chain(self.theoretical_hits()).collect()
+    }
+
+    fn theoretical_hits(&self) -> Option<Figure> {
+        let (hits, blocks) = (self.hit_blocks as f64, self.total_blocks as f64);
+        let mut figure = Figure::scalar(
+            "theoretical_prefix_cache_hit",
+            "Theoretical Prefix Cache Hit",
+            "%",
+            Some(100.0 * hits / blocks),
+        )?;
+        figure.stats.extend([("count".into(), blocks), ("sum".into(), hits)]);
+        Some(figure)
+    }
+}

@@ -1,0 +1,155 @@
+//! aiperf's figures for one request.
+
+use tokendyno_plan::{Plan, UsageReports};
+use tokendyno_record::{ChunkKind, Record};
+
+/// What the formulas need of a request that succeeded. Times are milliseconds from its send.
+pub struct Facts<'a> {
+    record: &'a Record,
+    first: Option<f64>,
+    first_answer: Option<f64>,
+    /// The last chunk of output, or the end of a reply that has no chunks.
+    latency: f64,
+    end: f64,
+    input: Option<f64>,
+    output: Option<f64>,
+    pub gaps_ns: Vec<u64>,
+}
+
+pub struct Metric {
+    pub name: &'static str,
+    pub label: &'static str,
+    pub unit: &'static str,
+    formula: fn(&Facts) -> Option<f64>,
+}
+
+const MS: &str = "ms";
+const TOKENS: &str = "tokens";
+const PER_USER: &str = "tokens/sec/user";
+
+const fn metric(
+    name: &'static str,
+    label: &'static str,
+    unit: &'static str,
+    formula: fn(&Facts) -> Option<f64>,
+) -> Metric {
+    Metric { name, label, unit, formula }
+}
+
+pub const INTER_CHUNK: Metric = metric("inter_chunk_latency", "Inter Chunk Latency", MS, |_| None);
+
+#[rustfmt::skip]
+pub const METRICS: [Metric; 32] = [
+    metric("request_latency", "Request Latency", MS, |r| Some(r.latency)),
+    metric("time_to_first_token", "Time to First Token", MS, |r| r.first),
+    metric("time_to_second_token", "Time to Second Token", MS, |r| r.gaps_ns.first().copied().map(ms)),
+    metric("time_to_first_output_token", "Time to First Output Token", MS, |r| r.first_answer),
+    metric("decode_duration", "Decode Duration", MS, |r| Some(r.latency - r.first?)),
+    metric("full_decode_duration", "Full Decode Duration", MS, |r| Some(r.end - r.first?)),
+    metric("inter_token_latency", "Inter Token Latency", MS, |r| r.per_token(r.latency)),
+    metric("full_response_inter_token_latency", "Full-Response Inter Token Latency", MS, |r| r.per_token(r.end)),
+    metric("output_token_throughput_per_user", "Output Token Throughput Per User", PER_USER, |r| Some(1e3 / r.per_token(r.latency)?)),
+    metric("full_response_output_token_throughput_per_user", "Full-Response Output Token Throughput Per User", PER_USER, |r| Some(1e3 / r.per_token(r.end)?)),
+    metric("e2e_output_token_throughput", "E2E Output Token Throughput", PER_USER, |r| Some(1e3 * r.output? / r.latency)),
+    metric("prefill_throughput_per_user", "Prefill Throughput Per User", PER_USER, |r| Some(1e3 * r.input? / r.first?)),
+    metric("input_sequence_length", "Input Sequence Length", TOKENS, |r| r.input),
+    metric("output_sequence_length", "Output Sequence Length", TOKENS, |r| r.output),
+    metric("output_token_count", "Output Token Count", TOKENS, |r| Some((r.output? - r.reasoning().unwrap_or(0.0)).max(0.0))),
+    metric("reasoning_token_count", "Reasoning Token Count", TOKENS, |r| r.reasoning()),
+    metric("osl_mismatch_diff_pct", "OSL Mismatch Diff %", "%", |r| Some(100.0 * (r.output? / r.asked()? - 1.0))),
+    metric("usage_prompt_tokens", "Usage Prompt Tokens", TOKENS, |r| r.record.reply.usage.input.map(f64::from)),
+    metric("usage_completion_tokens", "Usage Completion Tokens", TOKENS, |r| r.record.reply.usage.output.map(f64::from)),
+    metric("usage_total_tokens", "Usage Total Tokens", TOKENS, |r| Some(f64::from(r.record.reply.usage.input?) + f64::from(r.record.reply.usage.output?))),
+    metric("usage_prompt_cache_read_tokens", "Usage Prompt Cache Read Tokens", TOKENS, |r| r.record.reply.usage.cached.map(f64::from)),
+    metric("usage_reasoning_tokens", "Usage Reasoning Tokens", TOKENS, |r| r.reasoning()),
+    metric("credit_to_start_latency", "Credit-to-Start Latency", MS, |r| r.send_lag()),
+    metric("effective_latency", "Effective Latency (CO-aware)", MS, |r| Some(r.send_lag()? + r.end)),
+    metric("http_req_connection_reused", "HTTP Connection Reused", "ratio", |r| Some(r.record.transport.connect_ns.is_none().into())),
+    metric("http_req_connecting", "HTTP Connecting", MS, |r| Some(r.connecting())),
+    metric("http_req_connection_overhead", "HTTP Connection Overhead", MS, |r| Some(r.connecting())),
+    metric("http_req_sending", "HTTP Sending", MS, |r| r.written()),
+    metric("http_req_waiting", "HTTP Waiting (TTFB)", MS, |r| Some((r.answered()? - r.written()?).max(0.0))),
+    metric("http_req_receiving", "HTTP Receiving", MS, |r| Some(r.end - r.answered()?)),
+    metric("http_req_duration", "HTTP Duration (excl. conn)", MS, |r| Some(r.end)),
+    metric("http_req_total", "HTTP Total Time", MS, |r| Some(r.connecting() + r.end)),
+];
+
+pub fn ms(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e6
+}
+
+impl Metric {
+    /// Absent where it is undefined, as after a division by zero.
+    pub fn of(&self, facts: &Facts) -> Option<f64> {
+        (self.formula)(facts).filter(|value| value.is_finite())
+    }
+
+    pub fn is_whole(&self) -> bool {
+        matches!(self.unit, TOKENS | "ratio")
+    }
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(record: &'a Record, plan: &Plan) -> Self {
+        let Record { request, reply, times, .. } = record;
+        let chunks = || reply.timeline.chunks().filter(|chunk| chunk.kind.is_output());
+        let arrivals: Vec<_> = chunks().map(|chunk| chunk.at_ns).collect();
+        let end = ms(times.ended_ns.saturating_sub(times.sent_ns.unwrap_or(times.ended_ns)));
+        let (input, output) = match plan.target.usage {
+            UsageReports::None => (
+                request.templated_tokens.or(Some(request.input_tokens)),
+                reply.counted_tokens.or(reply.usage.output),
+            ),
+            _ => (reply.usage.input, reply.usage.output),
+        };
+        Self {
+            record,
+            first: arrivals.first().copied().map(ms),
+            first_answer: chunks()
+                .find(|chunk| chunk.kind != ChunkKind::Reasoning)
+                .map(|chunk| ms(chunk.at_ns)),
+            latency: arrivals.last().copied().map_or(end, ms),
+            end,
+            input: input.map(f64::from),
+            output: output.map(f64::from),
+            gaps_ns: arrivals.windows(2).map(|pair| pair[1] - pair[0]).collect(),
+        }
+    }
+
+    /// Whether the output is further from its cap than aiperf allows.
+    pub fn misses_its_length(&self) -> Option<bool> {
+        Some((self.output? - self.asked()?).abs() > (0.05 * self.asked()?).min(50.0))
+    }
+
+    pub fn seconds_per_output_token(&self) -> Option<f64> {
+        Some(self.latency / 1e3 / self.output?).filter(|seconds| seconds.is_finite())
+    }
+
+    fn per_token(&self, until: f64) -> Option<f64> {
+        Some((until - self.first?) / (self.output.filter(|&tokens| tokens > 1.0)? - 1.0))
+    }
+
+    fn asked(&self) -> Option<f64> {
+        Some(self.record.request.max_tokens.into()).filter(|&cap| cap > 0.0)
+    }
+
+    fn reasoning(&self) -> Option<f64> {
+        self.record.reply.usage.reasoning.map(f64::from)
+    }
+
+    fn send_lag(&self) -> Option<f64> {
+        Some(ms(self.record.times.sent_ns?.saturating_sub(self.record.times.due_ns)))
+    }
+
+    fn connecting(&self) -> f64 {
+        self.record.transport.connect_ns.map_or(0.0, ms)
+    }
+
+    fn written(&self) -> Option<f64> {
+        Some(ms(self.record.times.written_ns?.saturating_sub(self.record.times.sent_ns?)))
+    }
+
+    fn answered(&self) -> Option<f64> {
+        Some(ms(self.record.times.answered_ns?.saturating_sub(self.record.times.sent_ns?)))
+    }
+}

@@ -1,0 +1,215 @@
+//! The files with a line for each request.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::ops::Range;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use tokendyno_record::{Cause, Failure, Outcome, Phase, Record};
+
+use super::artifacts::{File, Source};
+use super::figures::Aggregate;
+use super::flags::ExportLevel;
+use super::metrics::{Facts, INTER_CHUNK, METRICS, ms};
+use super::slices::Slices;
+use crate::draft::{Draft, Spill};
+
+/// Errors whose messages all differ must not fill the summary.
+const MAX_KINDS_OF_ERROR: usize = 1000;
+
+/// What the summary needs of the records.
+#[derive(Default)]
+pub struct Totals {
+    pub warmup: Aggregate,
+    pub profiling: Aggregate,
+    pub errors: BTreeMap<ErrorDetails, u64>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct ErrorDetails {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<u16>,
+    #[serde(rename = "type")]
+    kind: String,
+    message: String,
+}
+
+impl ErrorDetails {
+    fn of(failure: &Failure, status: Option<u16>) -> Self {
+        let code = status.filter(|status| !(200..300).contains(status));
+        let phrase =
+            code.and_then(|code| http::StatusCode::from_u16(code).ok()?.canonical_reason());
+        Self {
+            code,
+            kind: phrase.map_or_else(|| format!("{:?}", failure.cause), Into::into),
+            message: failure.message.clone(),
+        }
+    }
+}
+
+/// Writes the records and the timeslices, in memory that does not grow with the replies' lengths.
+pub fn export(source: &Source) -> Result<Totals> {
+    let (mut slices, mut totals) = (Slices::new(source)?, Totals::default());
+    let mut order: [Vec<_>; 2] = Default::default();
+    let mut records = source.run.records()?;
+    while let Some(record) = records.read()? {
+        order[record.request.phase as usize].push(rank(&record));
+        slices
+            .iter_mut()
+            .filter(|_| is_exported(&record, source))
+            .for_each(|slices| slices.expect(&record));
+    }
+    order.iter_mut().for_each(|ranks| ranks.sort_unstable());
+
+    let level = source.artifacts.level;
+    let mut lines =
+        (level != ExportLevel::Summary).then(|| source.create(File::Records)).transpose()?;
+    let mut raw = (level == ExportLevel::Raw).then(|| Raw::new(source)).transpose()?;
+    let mut records = source.run.records()?;
+    while let Some(record) = records.read()? {
+        let is_measured = record.request.phase == Phase::Profiling;
+        let aggregate = if is_measured { &mut totals.profiling } else { &mut totals.warmup };
+        if !is_exported(&record, source) {
+            aggregate.overflows += u64::from(record.outcome != Outcome::Cancelled);
+            continue;
+        }
+        let facts = (record.outcome == Outcome::Succeeded)
+            .then(|| Facts::new(&record, &source.stored.plan));
+        let number =
+            order[record.request.phase as usize].partition_point(|own| *own < rank(&record));
+        let mut line = json!({ "metadata": metadata(&record, number, source), "metrics": facts.as_ref().map(metrics).unwrap_or_default() });
+        facts.iter().for_each(|facts| aggregate.add_success(&record, facts));
+        if let Outcome::Failed(failure) = &record.outcome {
+            let details = ErrorDetails::of(failure, record.reply.http_status);
+            (line["error"], aggregate.errors) = (json!(details), aggregate.errors + 1);
+            let message = if totals.errors.len() < MAX_KINDS_OF_ERROR
+                || totals.errors.contains_key(&details)
+            {
+                details.message
+            } else {
+                String::new()
+            };
+            if is_measured {
+                *totals.errors.entry(ErrorDetails { message, ..details }).or_default() += 1;
+            }
+        }
+        slices.iter_mut().try_for_each(|slices| slices.add(&record, facts.as_ref()))?;
+        lines
+            .iter_mut()
+            .try_for_each(|lines| lines.json(&line).and_then(|()| lines.write_all(b"\n")))?;
+        raw.iter_mut().try_for_each(|raw| raw.add(&record, &line))?;
+    }
+    lines.map(Draft::finish).transpose()?;
+    slices.map(|slices| slices.finish(source)).transpose()?;
+    raw.map(|raw| raw.finish(source)).transpose()?;
+    Ok(totals)
+}
+
+fn rank(Record { request, times, .. }: &Record) -> (u64, u64, u32, u32) {
+    (times.due_ns, request.play, request.stream, request.turn)
+}
+
+/// aiperf drops what was cancelled and, under a scenario, measured requests that overflowed.
+fn is_exported(record: &Record, source: &Source) -> bool {
+    let skips_overflows =
+        source.stored.scenario.is_some() && record.request.phase == Phase::Profiling;
+    match &record.outcome {
+        Outcome::Succeeded => true,
+        Outcome::Failed(failure) => !(skips_overflows && failure.cause == Cause::ContextOverflow),
+        Outcome::Cancelled => false,
+    }
+}
+
+fn metadata(
+    Record { request, times, .. }: &Record,
+    number: usize,
+    source: &Source,
+) -> Map<String, Value> {
+    let (origin, is_measured) = (source.origin_ns, request.phase == Phase::Profiling);
+    let trace = request.trace.as_ref();
+    let position = trace.and_then(|trace| trace.position);
+    let kind = position.map(|(_, inner)| match (inner, request.stream) {
+        (Some(_), _) => "weka_subagent",
+        (None, 0) => "weka_main",
+        (None, _) => "weka_flat",
+    });
+    let phase = if is_measured { "profiling" } else { "warmup" };
+    let Value::Object(mut fields) = json!({
+        "session_num": number,
+        "x_request_id": request.id,
+        "x_correlation_id": request.session,
+        "conversation_id": trace.map_or_else(|| format!("session_{:06}", request.play), |trace| trace.conversation.clone()),
+        "turn_index": request.turn,
+        "source_trace_id": position.and(trace).map(|trace| &trace.id),
+        "source_outer_idx": position.map(|(outer, _)| outer),
+        "source_inner_idx": position.and_then(|(_, inner)| inner),
+        "source_kind": kind,
+        "credit_issued_ns": origin + times.due_ns,
+        "request_start_ns": origin + times.sent_ns.unwrap_or(times.due_ns.min(times.ended_ns)),
+        "request_ack_ns": times.answered_ns.map(|answered| origin + answered),
+        "request_end_ns": origin + times.ended_ns,
+        "worker_id": "tokendyno",
+        "record_processor_id": "tokendyno",
+        "benchmark_phase": phase,
+        "phase_index": is_measured.then_some(0),
+        "profiling_index": is_measured.then_some(0),
+        "phase_name": if !is_measured && source.stored.scenario.is_some() { "agentic.warmup" } else { phase },
+        "phase_kind": phase,
+        "was_cancelled": false,
+        "context_overflow_skip": false,
+        "agent_depth": u8::from(request.parent_session.is_some()),
+        "parent_correlation_id": request.parent_session,
+        "root_correlation_id": request.parent_session.as_ref().unwrap_or(&request.session),
+    }) else {
+        unreachable!("it is an object")
+    };
+    fields.retain(|_, value| !value.is_null());
+    fields
+}
+
+fn metrics(facts: &Facts) -> Map<String, Value> {
+    let numbers = METRICS.iter().filter_map(|metric| {
+        metric.of(facts).map(|value| {
+            (metric, if metric.is_whole() { json!(value as u64) } else { json!(value) })
+        })
+    });
+    let gaps = (!facts.gaps_ns.is_empty())
+        .then(|| (&INTER_CHUNK, facts.gaps_ns.iter().copied().map(ms).collect()));
+    let entry = |unit: &str, value| Value::from_iter([("value", value), ("unit", unit.into())]);
+    numbers
+        .chain(gaps)
+        .map(|(metric, value)| (metric.name.into(), entry(metric.unit, value)))
+        .collect()
+}
+
+/// Joins each reply to its request's body, which the run stored in another order.
+struct Raw {
+    spill: Spill,
+    places: HashMap<String, Range<u64>>,
+}
+
+impl Raw {
+    fn new(source: &Source) -> Result<Self> {
+        Ok(Self { spill: Spill::new(&source.artifacts.folder)?, places: HashMap::new() })
+    }
+
+    fn add(&mut self, Record { request, reply, .. }: &Record, line: &Value) -> Result<()> {
+        let entry = json!({ "metadata": line["metadata"], "status": reply.http_status, "response": reply.text, "error": line["error"] });
+        self.places.insert(request.id.clone(), self.spill.put(&entry)?);
+        Ok(())
+    }
+
+    fn finish(mut self, source: &Source) -> Result<()> {
+        let (mut file, mut bodies) = (source.create(File::Raw)?, source.run.bodies()?);
+        while let Some(Some(saved)) = bodies.as_mut().map(|bodies| bodies.read()).transpose()? {
+            if let Some(place) = self.places.remove(&saved.id) {
+                write!(file, "{{\"payload\":{},", saved.body.get())?;
+                file.write_all(&self.spill.get(&place)?[1..])?;
+                writeln!(file)?;
+            }
+        }
+        file.finish()
+    }
+}

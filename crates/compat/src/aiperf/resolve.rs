@@ -1,0 +1,351 @@
+//! Turns the flags into a plan, with aiperf's defaults.
+
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokendyno_plan::parse::{choice, dataset_source, tokenizer_source};
+use tokendyno_plan::{
+    Api, Pacing, Plan, Replay, Scraping, Seconds, Secrets, Selection, StartRange, Synthetic,
+    Target, TraceFormat, TraceSource, UsageReports, Warmup, Workload, draw_seed,
+};
+use tokendyno_record::ScenarioFacts;
+use tokendyno_scenario::{Explicit, Review, Scenario, corpus_source};
+
+use super::flags::{AgenticFlags, ExportLevel, LogLevel, ReplayFlags, SyntheticFlags, Ui};
+use super::{Artifacts, Environment, Flags};
+
+const DEFAULT_URL: &str = "http://localhost:8000";
+const DEFAULT_INPUT_TOKENS: NonZeroU32 = NonZeroU32::new(550).unwrap();
+const DEFAULT_DISTINCT_PROMPTS: NonZeroU32 = NonZeroU32::new(100).unwrap();
+const DEFAULT_SESSION_TIMEOUT: u32 = 300;
+const DEFAULT_STATS_INTERVAL: Duration = Duration::from_secs(30);
+const MIN_DEFAULT_REQUESTS: u64 = 10;
+/// The loader that takes any repository.
+const HUB_LOADER: &str = "weka_hf";
+const FLAGS: &[(&str, &str)] =
+    &[("dataset", "--public-dataset"), ("ignore-eos", "ignore_eos in --extra-inputs")];
+
+pub struct Profile {
+    pub plan: Plan,
+    pub secrets: Secrets,
+    pub scenario: Option<ScenarioFacts>,
+    pub notes: Vec<String>,
+    /// Traces of these formats go by their timestamps, in at most so many lanes.
+    pub timed: (&'static [TraceFormat], Option<NonZeroU32>),
+    pub wait: Duration,
+    pub dry_run: bool,
+    pub verbosity: Verbosity,
+    /// Between lines of progress, of which zero gives none. Absent: as suits the terminal.
+    pub stats_interval: Option<Duration>,
+    pub artifacts: Artifacts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verbosity {
+    Quiet,
+    Normal,
+    Debug,
+}
+
+impl Flags {
+    pub fn resolve(&self, environment: Environment) -> Result<Profile> {
+        let mut review = self
+            .scenario
+            .as_deref()
+            .map(Scenario::find)
+            .transpose()?
+            .map(|own| Review::new(own, FLAGS));
+        let mut dataset = self.dataset_name()?;
+        review.iter_mut().for_each(|review| review.setting("dataset", &mut dataset));
+        let mut plan = self.plan(dataset.as_deref(), environment)?;
+        let (mut scenario, note) =
+            review.map(|review| self.finish(review, &mut plan)).transpose()?.unzip();
+        if let (Some(facts), Some(rate)) = (&mut scenario, environment.max_overflow_rate()?) {
+            facts.max_overflow_rate = Some(rate);
+        }
+        self.check_effects(&plan)?;
+        if let (Workload::Synthetic(_), None, None, None) =
+            (&plan.workload, plan.stop.duration, plan.stop.requests, plan.stop.plays)
+        {
+            plan.stop.requests =
+                NonZeroU64::new(MIN_DEFAULT_REQUESTS.max(2 * u64::from(plan.lanes().unwrap_or(1))));
+        }
+        let is_open = scenario.is_none() && !self.replay.no_fixed_schedule;
+        let timed: &[_] = if is_open { &[TraceFormat::Weka, TraceFormat::Mooncake] } else { &[] };
+        Ok(Profile {
+            secrets: Secrets::new(self.endpoint.api_key.as_deref(), &self.endpoint.header)?,
+            notes: Vec::from_iter(note.flatten()),
+            timed: (timed, self.load.concurrency),
+            wait: self.endpoint.wait_for_model_timeout.get(),
+            dry_run: self.dry_run,
+            verbosity: self.verbosity(),
+            stats_interval: self.stats_interval(environment)?,
+            artifacts: Artifacts::new(self, self.hub_loader(dataset))?,
+            scenario,
+            plan,
+        })
+    }
+
+    /// As a scenario names it.
+    fn dataset_name(&self) -> Result<Option<String>> {
+        let data = &self.data;
+        Ok(match (data.public_dataset.as_deref(), &data.hf_weka_dataset) {
+            (None | Some(HUB_LOADER), Some(repository)) => Some(format!("hf:{repository}")),
+            (Some(HUB_LOADER), None) => {
+                bail!("--public-dataset {HUB_LOADER} needs --hf-weka-dataset ORG/NAME")
+            }
+            (Some(_), Some(_)) => bail!(
+                "--public-dataset and --hf-weka-dataset each name a dataset; leave out one of them"
+            ),
+            (Some(name), None) => Some(name.into()),
+            (None, None) => {
+                data.input_file.as_ref().map(|path| format!("the file {}", path.display()))
+            }
+        })
+    }
+
+    fn hub_loader(&self, dataset: Option<String>) -> Option<String> {
+        let name = dataset.filter(|_| self.data.input_file.is_none())?;
+        Some(if name.starts_with("hf:") { HUB_LOADER.into() } else { name })
+    }
+
+    fn plan(&self, dataset: Option<&str>, environment: Environment) -> Result<Plan> {
+        let Self { endpoint, load, output, .. } = self;
+        let path = match &self.data.input_file {
+            Some(file) => Some(dataset_source(file)),
+            None => dataset.map(corpus_source).transpose()?,
+        };
+        let workload =
+            path.map_or_else(|| Ok(self.prompts()), |path| self.traces(path, environment))?;
+        let revision =
+            endpoint.tokenizer_revision.as_deref().filter(|revision| *revision != "main");
+        let tokenizer =
+            tokenizer_source(endpoint.tokenizer.as_ref().unwrap_or(&endpoint.model[0]), revision)?;
+        let mut plan = Plan::new(
+            self.target(environment)?,
+            tokenizer,
+            workload,
+            self.data.random_seed.unwrap_or_else(draw_seed),
+        );
+        plan.pacing = match self.replay.fixed_schedule {
+            true => Pacing::Timestamps { max_lanes: load.concurrency },
+            false => Pacing::ClosedLoop { lanes: load.concurrency.unwrap_or(NonZeroU32::MIN) },
+        };
+        plan.warmup = self.warmup()?;
+        let (stop, client) = (&mut plan.stop, &mut plan.client);
+        (stop.duration, stop.requests, stop.plays) =
+            (load.benchmark_duration, load.request_count, load.num_sessions);
+        stop.grace = load.benchmark_grace_period.map_or(stop.grace, |grace| grace.0);
+        stop.failure_share = load.failed_request_threshold;
+        (client.stall_timeout, client.request_timeout) =
+            (endpoint.request_timeout_seconds, Some(endpoint.request_timeout_seconds));
+        client.count_template = endpoint.apply_chat_template && !endpoint.use_server_token_count;
+        client.save_requests = output.export_level == ExportLevel::Raw;
+        client.save_replies = client.save_requests;
+        client.overflow_phrases = environment.overflow_phrases()?;
+        plan.max_failure_rate = 1.0;
+        plan.scraping = Scraping {
+            enabled: !output.no_server_metrics,
+            urls: output
+                .server_metrics
+                .iter()
+                .map(|url| url.parse())
+                .collect::<Result<_, _>>()
+                .context("--server-metrics")?,
+            interval: environment.scrape_interval()?,
+            settle: environment.scrape_settle()?,
+        };
+        Ok(plan)
+    }
+
+    fn target(&self, environment: Environment) -> Result<Target> {
+        let flags = &self.endpoint;
+        let mut urls = flags.url.iter().map(|url| url.parse().context("--url"));
+        let first = urls.next().unwrap_or_else(|| Ok(DEFAULT_URL.parse()?))?;
+        let mut target =
+            Target::new(first, flags.model.iter().map(|name| name.trim().into()).collect());
+        target.more_urls = urls.collect::<Result<_>>()?;
+        target.api = match choice::<Api>(&flags.endpoint_type) {
+            Ok(api) => api,
+            Err(fix) => bail!("--endpoint-type {} is not supported; {fix}", flags.endpoint_type),
+        };
+        target.route = flags.endpoint.clone();
+        (target.stream, target.ignore_eos) = (flags.streaming.unwrap_or(false), false);
+        target.usage =
+            if flags.use_server_token_count { UsageReports::Final } else { UsageReports::None };
+        target.legacy_max_tokens = flags.use_legacy_max_tokens;
+        target.session_headers.affinity = environment.affinity_headers()?;
+        if let Some(header) = &flags.session_header {
+            target.session_headers.correlation = header.clone();
+        }
+        let timeout = flags.dynamo_session_timeout_seconds.unwrap_or(DEFAULT_SESSION_TIMEOUT);
+        target.dynamo_session_timeout = flags.use_dynamo_conv_aware_routing.then_some(timeout);
+        flags.extra_inputs.iter().for_each(|fields| target.add_fields(fields));
+        Ok(target)
+    }
+
+    fn prompts(&self) -> Workload {
+        let flags = &self.synthetic;
+        Workload::Synthetic(Synthetic {
+            input_stddev: flags.isl_stddev.unwrap_or(0.0),
+            output_stddev: flags.osl_stddev.unwrap_or(0.0),
+            distinct: self.data.num_dataset_entries.or(Some(DEFAULT_DISTINCT_PROMPTS)),
+            cache_bust: self.data.cache_bust.unwrap_or_default(),
+            ..Synthetic::fixed(flags.isl.unwrap_or(DEFAULT_INPUT_TOKENS), flags.osl)
+        })
+    }
+
+    fn traces(&self, path: PathBuf, environment: Environment) -> Result<Workload> {
+        let Self { data, replay, agentic, .. } = self;
+        let format = match data
+            .custom_dataset_type
+            .as_ref()
+            .map(|name| name.to_lowercase().replace('-', "_"))
+            .as_deref()
+        {
+            None => None,
+            Some("weka_trace") => Some(TraceFormat::Weka),
+            Some("mooncake_trace") => Some(TraceFormat::Mooncake),
+            Some(other) => bail!(
+                "--custom-dataset-type {other} is not supported; write weka_trace or mooncake_trace"
+            ),
+        };
+        let replay = Replay {
+            selection: Selection {
+                max_context: replay.max_context_length,
+                max_traces: data.num_dataset_entries,
+                order: replay.dataset_sampling_strategy.unwrap_or_default(),
+            },
+            start_range: StartRange::of(
+                agentic.trajectory_start_min_ratio,
+                agentic.trajectory_start_max_ratio,
+            ),
+            burst_starts: agentic.burst_phase_starts,
+            live_replies: environment.live_replies()?,
+            max_output: replay.synthesis_max_osl,
+            nested_times: replay.weka_nested_timestamp_basis.unwrap_or_default(),
+            block_size: replay.isl_block_size,
+            cache_bust: data.cache_bust.unwrap_or_default(),
+            allow_wrap: replay.allow_dataset_wrap,
+            think_time_only: replay.use_think_time_only,
+            ignore_delays: replay.ignore_trace_delays,
+            delay_cap: replay.inter_turn_delay_cap_seconds,
+            trace_idle_cap: replay.trace_idle_gap_cap_seconds,
+            system_idle_cap: replay.system_idle_gap_cap_seconds,
+        };
+        Ok(Workload::Traces { source: TraceSource::File { path, format }, replay })
+    }
+
+    fn warmup(&self) -> Result<Warmup> {
+        let Self { load, agentic, .. } = self;
+        ensure!(
+            load.warmup_duration.is_none() || agentic.agentic_cache_warmup_duration.is_none(),
+            "--warmup-duration and --agentic-cache-warmup-duration each time the warm-up; leave out one of them"
+        );
+        Ok(Warmup {
+            requests_per_lane: agentic.warmup_requests_per_lane.and_then(NonZeroU32::new),
+            requests: load.warmup_request_count.and_then(NonZeroU64::new),
+            duration: agentic
+                .agentic_cache_warmup_duration
+                .or(load.warmup_duration)
+                .filter(|time| !time.get().is_zero()),
+            grace: agentic
+                .agentic_warmup_grace_period
+                .or(load.warmup_grace_period)
+                .map(|grace| grace.0),
+        })
+    }
+
+    fn finish(
+        &self,
+        mut review: Review,
+        plan: &mut Plan,
+    ) -> Result<(ScenarioFacts, Option<String>)> {
+        let Self { endpoint, data, load, replay, agentic, .. } = self;
+        review.setting("request-rate", &mut load.request_rate.clone());
+        review.setting("user-centric-rate", &mut load.user_centric_rate.clone());
+        review.setting("synthesis-max-isl", &mut data.synthesis_max_isl.clone());
+        let explicit = Explicit {
+            streaming: endpoint.streaming.is_some() || endpoint.no_streaming,
+            ignore_eos: endpoint
+                .extra_inputs
+                .iter()
+                .any(|fields| fields.contains_key("ignore_eos")),
+            concurrency: load.concurrency.is_some(),
+            grace: load.benchmark_grace_period.is_some(),
+            seed: data.random_seed.is_some(),
+            cache_bust: data.cache_bust.is_some(),
+            system_idle_cap: replay.system_idle_gap_cap_seconds.is_some(),
+            start_min: agentic.trajectory_start_min_ratio.is_some(),
+            start_max: agentic.trajectory_start_max_ratio.is_some(),
+        };
+        review.plan(plan, explicit);
+        Ok(review.finish(self.unsafe_override)?)
+    }
+
+    /// Refuses flags that would do nothing. It follows the scenario, which may give them a use.
+    fn check_effects(&self, plan: &Plan) -> Result<()> {
+        let Self { data, load, synthetic, .. } = self;
+        let (has_traces, has_scenario) =
+            (plan.workload.replay().is_some(), self.scenario.is_some());
+        let faults = [
+            (
+                load.request_rate.is_some(),
+                "--request-rate is not supported: this command has only lanes and timestamps; leave it out",
+            ),
+            (
+                load.user_centric_rate.is_some(),
+                "--user-centric-rate is not supported; leave it out",
+            ),
+            (
+                data.synthesis_max_isl.is_some(),
+                "--synthesis-max-isl is not supported; --max-context-length leaves out long traces",
+            ),
+            (
+                load.num_profile_runs.is_some_and(|runs| runs != 1),
+                "--num-profile-runs must be 1; run the command again for each repeat",
+            ),
+            (self.unsafe_override && !has_scenario, "--unsafe-override needs --scenario"),
+            (
+                self.agentic != AgenticFlags::default() && !has_scenario,
+                "start ratios, --burst-phase-starts and the agentic warm-up need --scenario",
+            ),
+            (
+                self.replay != ReplayFlags::default() && !has_traces,
+                "the flags under \"Trace replay\" need --input-file or --public-dataset",
+            ),
+            (
+                *synthetic != SyntheticFlags::default() && has_traces,
+                "traces have their own lengths; leave out --isl, --osl and their deviations",
+            ),
+            (
+                synthetic.osl_stddev > Some(0.0) && synthetic.osl.is_none(),
+                "--osl-stddev needs --osl",
+            ),
+            (
+                load.benchmark_grace_period.is_some() && plan.stop.duration.is_none(),
+                "--benchmark-grace-period needs --benchmark-duration",
+            ),
+        ];
+        let faults: Vec<_> =
+            faults.into_iter().filter_map(|(holds, fault)| holds.then_some(fault)).collect();
+        ensure!(faults.is_empty(), faults.join("\n"));
+        Ok(())
+    }
+
+    fn verbosity(&self) -> Verbosity {
+        match self.output.log_level {
+            level if self.output.verbose || level <= LogLevel::Debug => Verbosity::Debug,
+            LogLevel::Info => Verbosity::Normal,
+            _ => Verbosity::Quiet,
+        }
+    }
+
+    fn stats_interval(&self, environment: Environment) -> Result<Option<Duration>> {
+        let live = environment.shows_live_figures()?.then_some(DEFAULT_STATS_INTERVAL);
+        let hidden = (self.output.ui == Some(Ui::None)).then_some(Duration::ZERO);
+        Ok(self.output.stats_interval.map(Seconds::get).or(live).or(hidden))
+    }
+}

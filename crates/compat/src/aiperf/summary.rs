@@ -1,0 +1,103 @@
+//! The summary, as JSON and as CSV.
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+use tokendyno_analysis::{InvalidReason, Summary, Validity};
+use tokendyno_plan::{TraceSource, Workload};
+use tokendyno_record::Ending;
+
+use super::VERSION;
+use super::artifacts::{File, Source};
+use super::figures::{Figure, to_json};
+use super::records::Totals;
+use crate::draft::{csv_rows, write_file};
+
+const COLUMNS: [&str; 14] = [
+    "avg", "min", "max", "sum", "p1", "p5", "p10", "p25", "p50", "p75", "p90", "p95", "p99", "std",
+];
+
+pub fn export(source: &Source, summary: &Summary, totals: Totals) -> Result<()> {
+    let is_whole = summary.ending == Some(Ending::Completed);
+    let (start, end) = (source.window.start, source.window.end);
+    let figures = totals.profiling.figures(is_whole.then_some((end - start) as f64 / 1e9));
+    let mut errors: Vec<_> = totals.errors.into_iter().collect();
+    errors.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let reasons = summary.validity.iter().flat_map(|validity| &validity.reasons);
+    let late_reasons: Vec<_> = reasons
+        .filter(|reason| **reason == InvalidReason::InsufficientProfileMetricCoverage)
+        .collect();
+    let mut file = json!({
+        "schema_version": "1.5",
+        "aiperf_version": VERSION,
+        "benchmark_id": source.benchmark_id(),
+        "start_time": source.local_time(start),
+        "end_time": source.local_time(end),
+        "was_cancelled": !is_whole,
+        "is_complete": is_whole,
+        "runtime_submission_invalid_reasons": late_reasons,
+        "error_summary": Value::from_iter(errors.iter().map(|(details, count)| json!({ "error_details": details, "count": count }))),
+        "metadata": metadata(source, summary.validity.as_ref()),
+        "run_info": { "benchmark_id": source.benchmark_id(), "random_seed": source.stored.plan.seed, "trial": 0 },
+        "input_config": source.input_config(),
+    });
+    if !is_whole {
+        file["incomplete_reason"] = "The run was cancelled before its end.".into();
+    }
+    to_json(&figures).into_iter().for_each(|(name, figure)| file[name] = figure);
+    if !totals.warmup.is_empty() {
+        file["warmup_metrics"] = to_json(&totals.warmup.figures(Some(start as f64 / 1e9))).into();
+    }
+    write_file(source.artifacts.path(File::SummaryCsv), table(figures)?)?;
+    write_file(source.artifacts.path(File::SummaryJson), format!("{file:#}\n"))
+}
+
+fn metadata(source: &Source, validity: Option<&Validity>) -> Value {
+    let mut metadata = Value::from(Map::new());
+    if let (Some(loader), Workload::Traces { source: TraceSource::File { path, .. }, replay }) =
+        (&source.artifacts.hub_loader, &source.stored.plan.workload)
+    {
+        let name = path.to_string_lossy();
+        metadata["dataset"] = json!({ "source_type": "public_dataset", "loader": loader, "hf_dataset_name": name.trim_start_matches("hf:"), "hf_split": "train" });
+        if let Some(entries) = replay.selection.max_traces {
+            metadata["dataset"]["num_dataset_entries"] = entries.get().into();
+        }
+    }
+    let Some(Validity { scenario, reasons, coverage }) = validity else { return metadata };
+    (metadata["scenario"], metadata["submission_valid"]) =
+        (scenario.as_str().into(), reasons.is_empty().into());
+    if !reasons.is_empty() {
+        metadata["submission_invalid_reasons"] = json!(reasons);
+    }
+    if let Some(coverage) = coverage {
+        metadata["metric_duration_coverage"] = json!([{
+            "phase_name": "profiling",
+            "expected_duration_seconds": coverage.duration_s,
+            "required_ratio": coverage.required,
+            "ttft_ratio": coverage.first_token,
+            "inter_token_latency_ratio": coverage.decoding,
+        }]);
+    }
+    metadata
+}
+
+fn table(mut figures: Vec<Figure>) -> Result<Vec<u8>> {
+    figures.sort_by_key(|figure| figure.label.to_lowercase());
+    let section = |heads: &[&str], stats: &[&str], is_spread: bool| {
+        let head = ["Metric"].iter().chain(heads).map(|cell| cell.to_string()).collect();
+        let rows = figures.iter().filter(|figure| figure.stat("p50").is_some() == is_spread).map(
+            |figure| {
+                let title = if figure.unit == "requests" {
+                    figure.label.into()
+                } else {
+                    format!("{} ({})", figure.label, figure.unit)
+                };
+                let cells = stats.iter().map(|stat| {
+                    figure.stat(stat).map(|value| format!("{value:.2}")).unwrap_or_default()
+                });
+                [title].into_iter().chain(cells).collect::<Vec<_>>()
+            },
+        );
+        csv_rows([head].into_iter().chain(rows))
+    };
+    Ok([section(&COLUMNS, &COLUMNS, true)?, section(&["Value"], &["avg"], false)?].join(&b'\n'))
+}

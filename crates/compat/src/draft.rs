@@ -1,0 +1,113 @@
+//! Files that appear whole or not at all, and room on disk for what would not fit in memory.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+const BUFFER_BYTES: usize = 256 * 1024;
+
+/// It takes its name in [`finish`](Self::finish), and is removed if that is never reached.
+pub struct Draft {
+    path: PathBuf,
+    hidden: PathBuf,
+    file: BufWriter<File>,
+}
+
+impl Draft {
+    pub fn create(path: PathBuf) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let hidden = path.with_file_name(format!(".{name}.{}", std::process::id()));
+        let file =
+            File::create(&hidden).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { path, hidden, file: BufWriter::with_capacity(BUFFER_BYTES, file) })
+    }
+
+    pub fn json(&mut self, content: &impl Serialize) -> io::Result<()> {
+        Ok(serde_json::to_writer(self, content)?)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let done = self.file.flush().and_then(|()| fs::rename(&self.hidden, &self.path));
+        done.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.hidden);
+    }
+}
+
+pub fn write_file(path: PathBuf, content: impl AsRef<[u8]>) -> Result<()> {
+    let mut draft = Draft::create(path)?;
+    draft.write_all(content.as_ref())?;
+    draft.finish()
+}
+
+/// Pieces of JSON that are needed in another order than they are made.
+pub struct Spill {
+    file: File,
+    length: u64,
+}
+
+impl Spill {
+    /// Beside the results, since a node's `/tmp` is often memory.
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        Ok(Self { file: tempfile::tempfile_in(folder)?, length: 0 })
+    }
+
+    pub fn put(&mut self, piece: &impl Serialize) -> io::Result<Range<u64>> {
+        let (bytes, start) = (serde_json::to_vec(piece)?, self.length);
+        self.file.seek(SeekFrom::Start(start))?;
+        self.file.write_all(&bytes)?;
+        self.length += bytes.len() as u64;
+        Ok(start..self.length)
+    }
+
+    pub fn get(&mut self, place: &Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; (place.end - place.start) as usize];
+        self.file.seek(SeekFrom::Start(place.start))?;
+        self.file.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+/// Rows of any length. Text that a spreadsheet would run as a formula gets a leading quote.
+pub fn csv_rows<R: AsRef<[String]>>(rows: impl IntoIterator<Item = R>) -> Result<Vec<u8>> {
+    let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row.as_ref().iter().map(|cell| {
+            let is_formula =
+                cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
+            format!("{}{cell}", if is_formula { "'" } else { "" })
+        }))?;
+    }
+    Ok(writer.into_inner().map_err(|error| error.into_error())?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_servers_text_stays_text() {
+        let row = ["=cmd()", "-1.5", "a,\"b\"\nc"].map(String::from);
+        assert_eq!(super::csv_rows([row]).unwrap(), b"'=cmd(),-1.5,\"a,\"\"b\"\"\nc\"\n");
+    }
+}

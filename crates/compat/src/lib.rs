@@ -1,0 +1,5 @@
+//! One module for each replaced tool: its flags become a plan, and our records its files.
+
+pub mod aiperf;
+mod draft;
+mod stats;

@@ -1,0 +1,38 @@
+//! Statistics as NumPy computes them.
+
+/// At least one value, in order.
+pub struct Sorted(Vec<f64>);
+
+impl Sorted {
+    pub fn new(values: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut values: Vec<_> = values.into_iter().filter(|value| value.is_finite()).collect();
+        values.sort_unstable_by(f64::total_cmp);
+        (!values.is_empty()).then_some(Self(values))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn sum(&self) -> f64 {
+        self.0.iter().sum()
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.sum() / self.count() as f64
+    }
+
+    /// `percent` is from 0 to 100.
+    pub fn percentile(&self, percent: f64) -> f64 {
+        let rank = percent / 100.0 * (self.count() - 1) as f64;
+        let (below, above) = (self.0[rank as usize], self.0[rank.ceil() as usize]);
+        below + rank.fract() * (above - below)
+    }
+
+    /// It divides by the count less `lost_degrees`.
+    pub fn deviation(&self, lost_degrees: usize) -> f64 {
+        let mean = self.mean();
+        let squares: f64 = self.0.iter().map(|value| (value - mean).powi(2)).sum();
+        (squares / self.count().saturating_sub(lost_degrees).max(1) as f64).sqrt()
+    }
+}

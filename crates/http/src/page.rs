@@ -1,0 +1,43 @@
+//! Text pages of the servers under test, fetched again and again.
+
+use std::time::Duration;
+
+use tokendyno_plan::Secrets;
+use ureq::Agent;
+
+const MAX_PAGE_BYTES: u64 = 64 << 20;
+
+pub struct Pages {
+    agent: Agent,
+    secrets: Secrets,
+}
+
+impl Pages {
+    pub fn new(is_https: bool, secrets: Secrets, timeout: Duration) -> Self {
+        let roots = if is_https { crate::system_roots() } else { Vec::new() };
+        // Servers close a connection after 5 s at rest.
+        let config = crate::direct(&roots)
+            .timeout_global(Some(timeout))
+            .max_idle_age(Duration::from_secs(3));
+        Self { agent: config.build().new_agent(), secrets }
+    }
+
+    /// The status and the text.
+    pub fn get(&self, url: &str) -> Result<(u16, String), String> {
+        let request = self.agent.get(url).header("Accept", "text/plain");
+        let request = self
+            .secrets
+            .headers()
+            .fold(request, |request, (name, value)| request.header(name, value));
+        let read = request.call().and_then(|mut response| {
+            let text = response
+                .body_mut()
+                .with_config()
+                .limit(MAX_PAGE_BYTES)
+                .lossy_utf8(true)
+                .read_to_string()?;
+            Ok((response.status().as_u16(), self.secrets.redact(&text)))
+        });
+        read.map_err(|error| crate::explain(&error).0)
+    }
+}

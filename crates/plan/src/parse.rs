@@ -1,0 +1,107 @@
+//! Values as people type them, for the flags of every command.
+
+use std::num::{IntErrorKind, ParseIntError};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde_json::{Map, Value};
+
+pub fn count<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, &'static str> {
+    text.parse().map_err(|error: ParseIntError| match error.kind() {
+        IntErrorKind::PosOverflow => "that is too large",
+        IntErrorKind::InvalidDigit if text.contains(',') => {
+            "write one whole number; a list of values is a sweep, which this command does not run"
+        }
+        _ => "write a whole number of at least 1",
+    })
+}
+
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.trim().parse().map(|number: f64| number / whole).ok();
+    share
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("write a share from 0 to 1, or a percentage with %")
+}
+
+pub fn boolean(text: &str) -> Result<bool, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Ok(true),
+        "false" | "0" | "no" | "off" => Ok(false),
+        _ => Err("write true or false"),
+    }
+}
+
+/// A variant of an enum as it is stored, in any letter case, with `-` or `_`.
+pub fn choice<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let name = text.trim().to_ascii_lowercase().replace('-', "_");
+    T::deserialize(name.into_deserializer()).map_err(|error: serde::de::value::Error| {
+        let said = error.to_string().replace('`', "");
+        said.split_once("expected ").map_or(said.clone(), |(_, names)| format!("write {names}"))
+    })
+}
+
+/// A JSON object, or `name:value` pairs between commas, whose numbers, booleans and null are typed.
+pub fn fields(text: &str) -> Result<Map<String, Value>, String> {
+    if text.trim_start().starts_with('{') {
+        return serde_json::from_str(text).map_err(|error| format!("{error}; write a JSON object"));
+    }
+    let field = |pair: &str| {
+        let (name, value) = pair.split_once(':').filter(|(name, _)| !name.trim().is_empty())?;
+        let value = value.trim();
+        let typed = serde_json::from_str(value)
+            .or_else(|_| serde_json::from_str(&value.to_ascii_lowercase()));
+        Some((name.trim().into(), typed.unwrap_or_else(|_| value.into())))
+    };
+    // A value that is JSON may hold commas of its own.
+    let whole =
+        field(text).filter(|(_, value): &(String, Value)| value.is_object() || value.is_array());
+    let fields =
+        whole.map(|field| Map::from_iter([field])).or_else(|| text.split(',').map(field).collect());
+    fields.ok_or("write name:value, or a JSON object".into())
+}
+
+/// A tokenizer's source, in a form that means the same from any folder.
+pub fn tokenizer_source(
+    given: &str,
+    revision: Option<&str>,
+) -> Result<String, crate::InvalidValue> {
+    let is_local = Path::new(given).exists();
+    match revision {
+        Some(_) if is_local || given == crate::BUILTIN_TOKENIZER || given.contains('@') => {
+            Err(crate::InvalidValue(format!(
+                "--tokenizer-revision applies to a hub id that has none, and {given} is not one; leave it out"
+            )))
+        }
+        Some(revision) => Ok(format!("{given}@{revision}")),
+        None if given == crate::BUILTIN_TOKENIZER => Ok(given.into()),
+        None => Ok(dataset_source(Path::new(given)).to_string_lossy().into()),
+    }
+}
+
+/// Likewise for a dataset. What does not exist may be a hub's name.
+pub fn dataset_source(given: &Path) -> PathBuf {
+    std::path::absolute(given).ok().filter(|_| given.exists()).unwrap_or_else(|| given.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn fields_are_typed() {
+        for (text, expected) in [
+            (
+                "thinking:True,top_k:5,t:0.5,stop:null",
+                json!({ "thinking": true, "top_k": 5, "t": 0.5, "stop": null }),
+            ),
+            ("url:http://A", json!({ "url": "http://A" })),
+            (r#"kwargs:{"a":1,"B":2}"#, json!({ "kwargs": { "a": 1, "B": 2 } })),
+            (r#"{"a":"1"}"#, json!({ "a": "1" })),
+        ] {
+            assert_eq!(json!(super::fields(text).unwrap()), expected);
+        }
+        assert!(super::fields("thinking").is_err() && super::fields("{a").is_err());
+    }
+}

@@ -1,0 +1,137 @@
+//! A plan in a few lines.
+
+use std::num::NonZeroU32;
+
+use tokendyno_plan::{Api, CacheBust, Pacing, Plan, Replay, TraceOrder, TraceSource, Workload};
+use tokendyno_record::StoredPlan;
+use tokendyno_scenario::describe_violations;
+
+use crate::text::{Lines, counted, printable, whole};
+
+/// What a run sends, and where.
+pub fn describe_plan(stored: &StoredPlan) -> String {
+    let plan = &stored.plan;
+    let mut lines = Lines::default();
+    lines.labelled("Server", server(plan));
+    if stored.simulated {
+        lines.labelled("", "SIMULATED: these figures describe no real model or hardware.");
+    }
+    lines.labelled("Workload", workload(stored));
+    lines.known("", &settings(plan));
+    lines.labelled("Tokenizer", printable(&plan.tokenizer));
+    lines.labelled("Load", load(plan));
+    let warmup = plan.warmup;
+    lines.known(
+        "Warm-up",
+        &[
+            warmup
+                .requests_per_lane
+                .map(|count| format!("{} a lane", counted(count.get().into(), "request"))),
+            warmup.requests.map(|count| counted(count.get(), "request")),
+            warmup.duration.map(|time| format!("{} s", f64::from(time))),
+        ],
+    );
+    if let Some(scenario) = &stored.scenario {
+        lines.labelled("Scenario", printable(&scenario.name));
+        add_violations(stored, &mut lines);
+    }
+    stored.findings.iter().for_each(|finding| lines.labelled("Note", printable(finding)));
+    lines.0
+}
+
+pub(crate) fn add_violations(stored: &StoredPlan, lines: &mut Lines) {
+    let described =
+        stored.scenario.iter().flat_map(|scenario| describe_violations(&scenario.violations));
+    described.for_each(|line| lines.labelled("", printable(&line)));
+}
+
+fn server(Plan { target, .. }: &Plan) -> String {
+    let api = match target.api {
+        Api::Chat => "chat",
+        Api::Completions => "completions",
+    };
+    let streaming = if target.stream { "streamed" } else { "not streamed" };
+    let urls: Vec<_> = target.urls().map(ToString::to_string).collect();
+    format!("{} at {} ({api}, {streaming})", printable(&target.models.join(", ")), urls.join(", "))
+}
+
+fn workload(stored: &StoredPlan) -> String {
+    let size = stored.dataset.as_ref().map(|dataset| {
+        format!(
+            "{} with {}",
+            counted(dataset.traces, "trace"),
+            counted(dataset.requests, "request")
+        )
+    });
+    let length = |mean: NonZeroU32, deviation: f64| match deviation {
+        0.0 => whole(mean.get().into()),
+        _ => format!("{} ± {deviation}", whole(mean.get().into())),
+    };
+    match (&stored.plan.workload, size.unwrap_or_default()) {
+        (Workload::Synthetic(own), _) => {
+            let output = own
+                .output_tokens
+                .map_or("any number".into(), |mean| length(mean, own.output_stddev));
+            format!("{} tokens in, {output} out", length(own.input_tokens, own.input_stddev))
+        }
+        (Workload::Traces { source: TraceSource::File { path, .. }, .. }, size) => {
+            format!("{size}, from {}", printable(&path.to_string_lossy()))
+        }
+        (Workload::Traces { source: TraceSource::Generated { scale, .. }, .. }, size) => {
+            format!("{size}, generated at scale {scale}")
+        }
+    }
+}
+
+fn load(plan: &Plan) -> String {
+    let limits = [
+        plan.stop.duration.map(|duration| format!("{} s", f64::from(duration))),
+        plan.stop.requests.map(|requests| counted(requests.get(), "request")),
+        plan.stop.plays.map(|plays| counted(plays.get(), "play")),
+    ];
+    let limits = limits.into_iter().flatten().collect::<Vec<_>>().join(" or ");
+    let lanes = plan.lanes().map(|lanes| counted(lanes.into(), "lane"));
+    let cap = lanes.as_ref().map(|lanes| format!(" in at most {lanes}")).unwrap_or_default();
+    let pacing = match plan.pacing {
+        Pacing::ClosedLoop { .. } => format!("closed loop of {}", lanes.unwrap_or_default()),
+        Pacing::Timestamps { .. } => format!("the recorded schedule{cap}"),
+    };
+    format!("{pacing}, for {limits}; seed {}", plan.seed)
+}
+
+/// What else shapes the requests, and so the figures.
+fn settings(plan: &Plan) -> Vec<Option<String>> {
+    let (cache_bust, replay) = (plan.workload.cache_bust(), plan.workload.replay());
+    let is_told = replay.is_some() || cache_bust != CacheBust::None;
+    let mut settings = vec![is_told.then(|| format!("cache-bust {}", cache_bust.name()))];
+    settings.extend(replay.into_iter().flat_map(replay_settings));
+    settings.push((!plan.target.ignore_eos).then(|| "replies may end early".into()));
+    settings.push(
+        plan.corpus
+            .as_ref()
+            .map(|path| format!("text from {}", printable(&path.to_string_lossy()))),
+    );
+    settings
+}
+
+fn replay_settings(replay: &Replay) -> impl Iterator<Item = Option<String>> {
+    let switches = [
+        (replay.selection.order == TraceOrder::Shuffle, "shuffled"),
+        (replay.selection.order == TraceOrder::Random, "drawn at random"),
+        (replay.burst_starts, "burst starts"),
+        (replay.live_replies, "live replies"),
+        (replay.think_time_only, "think time only"),
+        (replay.ignore_delays, "no delays"),
+    ];
+    let caps = [
+        ("delay", replay.delay_cap),
+        ("trace idle", replay.trace_idle_cap),
+        ("system idle", replay.system_idle_cap),
+    ];
+    let others = [
+        replay.start_range.map(|range| format!("starts from {} to {}", range.min, range.max)),
+        replay.max_output.map(|most| format!("outputs of at most {most}")),
+    ];
+    (switches.into_iter().map(|(is_on, name)| is_on.then(|| name.into())).chain(others))
+        .chain(caps.map(|(name, cap)| cap.map(|cap| format!("{name} cap {} s", f64::from(cap)))))
+}

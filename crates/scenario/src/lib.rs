@@ -1,0 +1,228 @@
+//! Scenarios as data. One definition gives the defaults, the violations and the description.
+
+mod corpora;
+mod plan;
+mod review;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokendyno_plan::parse::dataset_source;
+use tokendyno_record::CoverageRule;
+
+pub use corpora::{corpus_name, corpus_source, public_corpus};
+pub use plan::Explicit;
+pub use review::{Review, describe_violations};
+
+const FORMAT_VERSION: u32 = 1;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const BUILTIN: [&str; 1] = [include_str!("../builtin/inferencex-agentx-mvp.yaml")];
+
+/// What a scenario can lock, under aiperf's names.
+pub const SETTINGS: [&str; 23] = [
+    "benchmark-duration",
+    "benchmark-grace-period",
+    "cache-bust",
+    "concurrency",
+    "dataset",
+    "failed-request-threshold",
+    "fixed-schedule",
+    "ignore-eos",
+    "ignore-trace-delays",
+    "inter-turn-delay-cap-seconds",
+    "max-context-length",
+    "num-dataset-entries",
+    "random-seed",
+    "request-rate",
+    "streaming",
+    "synthesis-max-isl",
+    "system-idle-gap-cap-seconds",
+    "trace-idle-gap-cap-seconds",
+    "trajectory-start-max-ratio",
+    "trajectory-start-min-ratio",
+    "use-think-time-only",
+    "user-centric-rate",
+    "warmup-requests-per-lane",
+];
+
+/// Each line of it is one finding.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    pub format_version: u32,
+    pub name: String,
+    #[serde(default)]
+    pub description: String,
+    pub locks: Vec<Lock>,
+    /// A run with a larger share of context overflows is invalid.
+    pub max_overflow_rate: Option<f64>,
+    pub coverage: Option<CoverageRule>,
+    #[serde(skip)]
+    file: Option<String>,
+}
+
+/// Every condition that is present must hold for a value that is given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Lock {
+    pub setting: String,
+    /// The value if none is given.
+    pub fill: Option<Value>,
+    /// Without a value there is no run, even with the override.
+    pub required: bool,
+    pub forbid: bool,
+    pub one_of: Vec<Value>,
+    pub at_least: Option<f64>,
+    pub at_most: Option<f64>,
+    pub why: String,
+}
+
+impl Scenario {
+    pub fn builtin() -> impl Iterator<Item = Self> {
+        BUILTIN.iter().map(|text| Self::parse(text).expect("built-in scenarios are tested"))
+    }
+
+    /// A built-in scenario's name, or a YAML or JSON file.
+    pub fn find(name: &str) -> Result<Self, Error> {
+        if let Some(builtin) = Self::builtin().find(|own| own.name == name) {
+            return Ok(builtin);
+        }
+        if !Path::new(name).is_file() {
+            let names: Vec<_> = Self::builtin().map(|own| own.name).collect();
+            return Err(Error(format!(
+                "there is no scenario {name:?}; give a file, or one of: {}",
+                names.join(", ")
+            )));
+        }
+        let mut text = String::new();
+        let read = File::open(name)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        let parsed = match read {
+            Ok(length) if length as u64 > MAX_FILE_BYTES => {
+                Err("it is over 1 MiB, which no scenario is".into())
+            }
+            Ok(_) => Self::parse(&text),
+            Err(error) => Err(format!("{error}; save it as UTF-8")),
+        };
+        let own = parsed.map_err(|problem| Error(format!("{name}: {problem}")))?;
+        // Its stamp could not be told from the real one.
+        if Self::builtin().any(|builtin| builtin.name == own.name) {
+            return Err(Error(format!(
+                "{name}: {} is a built-in scenario; choose another name",
+                own.name
+            )));
+        }
+        Ok(Self { file: Some(dataset_source(Path::new(name)).to_string_lossy().into()), ..own })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let parsed = serde_saphyr::from_str::<Self>(text.trim_start_matches('\u{feff}'));
+        let scenario = parsed.map_err(|error| {
+            error
+                .to_string()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .to_owned()
+        })?;
+        if scenario.format_version != FORMAT_VERSION {
+            return Err(format!(
+                "format_version is {}, and this tokendyno reads {FORMAT_VERSION}",
+                scenario.format_version
+            ));
+        }
+        for (index, lock) in scenario.locks.iter().enumerate() {
+            let setting = &lock.setting;
+            if !SETTINGS.contains(&setting.as_str()) {
+                return Err(format!(
+                    "locks[{index}]: there is no setting {setting:?}; give one of: {}",
+                    SETTINGS.join(", ")
+                ));
+            }
+            if scenario.locks[..index].iter().any(|earlier| earlier.setting == *setting) {
+                return Err(format!("locks[{index}]: {setting} is locked twice; join the two"));
+            }
+            if lock.fill.as_ref().is_some_and(|fill| !lock.allows(fill)) {
+                return Err(format!(
+                    "locks[{index}]: its fill breaks its own rule; change one of them"
+                ));
+            }
+        }
+        Ok(scenario)
+    }
+
+    /// In Markdown.
+    pub fn describe(&self) -> String {
+        let mut text = format!(
+            "{}\n\n| Setting | If unset | If given | Why |\n|---|---|---|---|\n",
+            self.description
+        );
+        for lock in &self.locks {
+            let unset = lock
+                .fill
+                .as_ref()
+                .map_or(if lock.required { "an error" } else { "off" }.into(), spell);
+            text += &format!(
+                "| `{}` | {unset} | {} | {} |\n",
+                lock.setting,
+                lock.requirement(),
+                lock.why
+            );
+        }
+        if let Some(rate) = self.max_overflow_rate {
+            text += &format!(
+                "\nA run is invalid if more than {}% of its requests overflow the context.\n",
+                rate * 100.0
+            );
+        }
+        if let Some(CoverageRule { from_duration, min_share }) = self.coverage {
+            let (seconds, percent) = (f64::from(from_duration), min_share * 100.0);
+            text += &format!(
+                "\nA run of {seconds} s or more is invalid if no token comes after {percent}% of it.\n"
+            );
+        }
+        text
+    }
+}
+
+impl Lock {
+    fn allows(&self, value: &Value) -> bool {
+        let is_equal =
+            |own: &Value| own == value || own.is_number() && own.as_f64() == value.as_f64();
+        !self.forbid
+            && (self.one_of.is_empty() || self.one_of.iter().any(is_equal))
+            && self.at_least.is_none_or(|least| value.as_f64().is_some_and(|own| own >= least))
+            && self.at_most.is_none_or(|most| value.as_f64().is_some_and(|own| own <= most))
+    }
+
+    fn requirement(&self) -> String {
+        let listed: Vec<_> = self.one_of.iter().map(spell).collect();
+        let conditions = [
+            self.forbid.then(|| "left out".into()),
+            (!listed.is_empty()).then(|| {
+                format!("{}{}", if listed.len() > 1 { "one of " } else { "" }, listed.join(", "))
+            }),
+            self.at_least.map(|least| format!("at least {least}")),
+            self.at_most.map(|most| format!("at most {most}")),
+        ];
+        let conditions: Vec<String> = conditions.into_iter().flatten().collect();
+        if conditions.is_empty() { "any value".into() } else { conditions.join(" and ") }
+    }
+}
+
+fn spell(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => "off".into(),
+        number if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,75 @@
+//! Where each of a scenario's settings is in a plan.
+
+use std::num::NonZeroU32;
+
+use tokendyno_plan::{Pacing, Plan, Replay, StartRange, Workload};
+
+use crate::Review;
+
+/// Which of the settings that have defaults were given. A plan cannot tell.
+#[derive(Clone, Copy, Default)]
+pub struct Explicit {
+    pub streaming: bool,
+    pub ignore_eos: bool,
+    pub concurrency: bool,
+    pub grace: bool,
+    pub seed: bool,
+    pub cache_bust: bool,
+    pub system_idle_cap: bool,
+    pub start_min: bool,
+    pub start_max: bool,
+}
+
+impl Review {
+    /// Every setting but the dataset, which a command needs before it can make a plan.
+    pub fn plan(&mut self, plan: &mut Plan, given: Explicit) {
+        self.defaulted("streaming", &mut plan.target.stream, given.streaming);
+        self.defaulted("ignore-eos", &mut plan.target.ignore_eos, given.ignore_eos);
+        self.defaulted("random-seed", &mut plan.seed, given.seed);
+        self.setting("benchmark-duration", &mut plan.stop.duration);
+        self.defaulted("benchmark-grace-period", &mut plan.stop.grace, given.grace);
+        self.setting("failed-request-threshold", &mut plan.stop.failure_share);
+        self.setting("warmup-requests-per-lane", &mut plan.warmup.requests_per_lane);
+        self.pacing(plan, given);
+        match &mut plan.workload {
+            Workload::Traces { replay, .. } => self.replay(replay, given),
+            Workload::Synthetic(synthetic) => {
+                // Without traces the dataset is at fault, and its settings need not be too.
+                let mut replay = Replay { cache_bust: synthetic.cache_bust, ..Replay::default() };
+                self.replay(&mut replay, given);
+                synthetic.cache_bust = replay.cache_bust;
+            }
+        }
+    }
+
+    fn pacing(&mut self, plan: &mut Plan, given: Explicit) {
+        let mut lanes = plan.lanes().and_then(NonZeroU32::new).filter(|_| given.concurrency);
+        let mut is_on_schedule = plan.is_on_schedule();
+        self.setting("concurrency", &mut lanes);
+        self.switch("fixed-schedule", &mut is_on_schedule);
+        plan.pacing = match is_on_schedule {
+            true => Pacing::Timestamps { max_lanes: lanes },
+            false => Pacing::ClosedLoop { lanes: lanes.unwrap_or(NonZeroU32::MIN) },
+        };
+    }
+
+    fn replay(&mut self, replay: &mut Replay, given: Explicit) {
+        self.defaulted("cache-bust", &mut replay.cache_bust, given.cache_bust);
+        self.defaulted(
+            "system-idle-gap-cap-seconds",
+            &mut replay.system_idle_cap,
+            given.system_idle_cap,
+        );
+        self.setting("trace-idle-gap-cap-seconds", &mut replay.trace_idle_cap);
+        self.setting("inter-turn-delay-cap-seconds", &mut replay.delay_cap);
+        self.switch("ignore-trace-delays", &mut replay.ignore_delays);
+        self.switch("use-think-time-only", &mut replay.think_time_only);
+        self.setting("max-context-length", &mut replay.selection.max_context);
+        self.setting("num-dataset-entries", &mut replay.selection.max_traces);
+        let mut min = replay.start_range.map(|range| range.min).filter(|_| given.start_min);
+        let mut max = replay.start_range.map(|range| range.max).filter(|_| given.start_max);
+        self.setting("trajectory-start-min-ratio", &mut min);
+        self.setting("trajectory-start-max-ratio", &mut max);
+        replay.start_range = StartRange::of(min, max);
+    }
+}

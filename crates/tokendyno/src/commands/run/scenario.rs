@@ -1,0 +1,69 @@
+//! Holds `run`'s plan against a scenario.
+
+use anyhow::{Result, ensure};
+use tokendyno_plan::{Plan, Replay, TraceSource, Workload};
+use tokendyno_record::{ScenarioFacts, StoredPlan};
+use tokendyno_scenario::{Explicit, Review, Scenario, corpus_name, corpus_source};
+
+use super::Flags;
+
+const FLAGS: &[(&str, &str)] = &[
+    ("benchmark-duration", "--duration"),
+    ("benchmark-grace-period", "--grace"),
+    ("dataset", "--public-dataset"),
+    ("ignore-eos", "ignore_eos"),
+    ("ignore-trace-delays", "--ignore-delays"),
+    ("inter-turn-delay-cap-seconds", "--delay-cap"),
+    ("num-dataset-entries", "--max-traces"),
+    ("random-seed", "--seed"),
+    ("streaming", "streaming"),
+    ("system-idle-gap-cap-seconds", "--system-idle-cap"),
+    ("trace-idle-gap-cap-seconds", "--trace-idle-cap"),
+    ("trajectory-start-max-ratio", "--start-max"),
+    ("trajectory-start-min-ratio", "--start-min"),
+    ("use-think-time-only", "--think-time-only"),
+];
+
+/// Without a scenario, nothing. With one, its facts and a note on what it filled in.
+pub fn review(
+    flags: &Flags,
+    earlier: Option<&StoredPlan>,
+    plan: &mut Plan,
+) -> Result<Option<(ScenarioFacts, Option<String>)>> {
+    let stored = earlier.and_then(|earlier| earlier.scenario.as_ref());
+    let Some(name) =
+        flags.scenario.as_ref().or(stored.map(|facts| facts.file.as_ref().unwrap_or(&facts.name)))
+    else {
+        ensure!(!flags.unsafe_override, "--unsafe-override needs --scenario");
+        return Ok(None);
+    };
+    let mut review = Review::new(Scenario::find(name)?, FLAGS);
+    let given = flags.workload.public_dataset.clone().or(match &plan.workload {
+        Workload::Traces { source: TraceSource::File { path, .. }, .. } => Some(corpus_name(path)),
+        Workload::Traces { .. } => Some("generated traces".into()),
+        Workload::Synthetic(_) => None,
+    });
+    let mut dataset = given.clone();
+    review.setting("dataset", &mut dataset);
+    if let (None, Some(filled)) = (given, dataset) {
+        let source = TraceSource::File { path: corpus_source(&filled)?, format: None };
+        let mut replay = Replay::default();
+        super::resolve::apply_replay(&flags.replay, &mut replay);
+        plan.workload = Workload::Traces { source, replay };
+    }
+    // All that a stored plan holds counts as given.
+    let given = |flag: bool| flag || earlier.is_some();
+    let explicit = Explicit {
+        streaming: given(flags.server.no_stream),
+        ignore_eos: given(!plan.target.ignore_eos),
+        concurrency: given(flags.load.concurrency.is_some()),
+        grace: given(flags.load.grace.is_some()),
+        seed: given(flags.workload.seed.is_some()),
+        cache_bust: given(flags.replay.cache_bust.is_some()),
+        system_idle_cap: given(flags.replay.system_idle_cap.is_some()),
+        start_min: given(flags.replay.start_min.is_some()),
+        start_max: given(flags.replay.start_max.is_some()),
+    };
+    review.plan(plan, explicit);
+    Ok(Some(review.finish(flags.unsafe_override)?))
+}

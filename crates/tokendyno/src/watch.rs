@@ -1,0 +1,163 @@
+//! The thread that writes the run directory and shows progress while the engine runs.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use crossbeam_channel::{Receiver, Sender};
+use tokendyno_engine::Observer;
+use tokendyno_record::{Record, RunDirectory, RunEnd, RunFacts};
+use tokendyno_report::{Progress, ProgressDisplay, Snapshot};
+use tokendyno_scrape::Scraper;
+
+use crate::PROCESS_START;
+use crate::recorder::Recorder;
+
+/// How often records reach the operating system. Batches spare a wake-up for each.
+const WRITE_INTERVAL: Duration = Duration::from_millis(100);
+/// If the disk falls this far behind, the scheduler waits for it, which shows as send lag.
+pub const MAX_UNWRITTEN_RECORDS: usize = 16_384;
+
+/// What the engine's thread and the watching thread both see.
+#[derive(Default)]
+pub struct Shared {
+    stop: Arc<AtomicBool>,
+    /// The run's start, and the CPU time that the process had used by then.
+    start: OnceLock<(Instant, Duration)>,
+    /// How long after that the warm-up was over.
+    measuring: OnceLock<Duration>,
+    in_flight: AtomicU64,
+}
+
+/// Passes on what the engine tells.
+pub struct Relay<'a> {
+    pub shared: &'a Shared,
+    pub records: Sender<Record>,
+    pub scraper: Option<&'a Scraper>,
+    pub watcher: thread::Thread,
+}
+
+impl Shared {
+    pub fn new(stop: Arc<AtomicBool>) -> Self {
+        Self { stop, ..Self::default() }
+    }
+}
+
+impl Observer for Relay<'_> {
+    fn started(&mut self, at: Instant) {
+        let cpu = tokendyno_os::resource_usage().map(|usage| usage.cpu).unwrap_or_default();
+        self.shared.start.get_or_init(|| (at, cpu));
+    }
+
+    fn measuring(&mut self, at: Duration) {
+        self.shared.measuring.get_or_init(|| at);
+        self.scraper.filter(|_| !at.is_zero()).into_iter().for_each(Scraper::scrape_now);
+    }
+
+    fn ended(&mut self, record: Record) {
+        if self.records.len() == MAX_UNWRITTEN_RECORDS / 2 {
+            self.watcher.unpark();
+        }
+        // Records that cannot be written are not worth more of the server's time.
+        if self.records.send(record).is_err() {
+            self.shared.stop.store(true, Relaxed);
+        }
+    }
+
+    fn in_flight(&mut self, requests: u64) {
+        self.shared.in_flight.store(requests, Relaxed);
+    }
+
+    fn wants_stop(&self) -> bool {
+        self.shared.stop.load(Relaxed)
+    }
+}
+
+/// Writes the run directory and shows progress.
+pub struct Watch<'a> {
+    pub run: &'a RunDirectory,
+    pub shared: &'a Shared,
+    pub recorder: Recorder<'a>,
+    pub duration: Option<Duration>,
+    pub expected_requests: Option<u64>,
+    pub io_threads: u32,
+    pub facts: Option<RunFacts>,
+}
+
+impl Watch<'_> {
+    pub fn until_over(&mut self, records: Receiver<Record>, progress: Progress) -> Result<()> {
+        let mut display = ProgressDisplay::start(progress);
+        loop {
+            thread::park_timeout(WRITE_INTERVAL);
+            // One more than is there, to hear whether the engine has finished.
+            let mut is_over = false;
+            for received in (0..=records.len()).map(|_| records.try_recv()) {
+                match received {
+                    Ok(record) => self.recorder.record(record)?,
+                    Err(error) => is_over = error.is_disconnected(),
+                }
+            }
+            self.recorder.writer.flush()?;
+            if let Some(&(start, _)) = self.shared.start.get() {
+                self.write_start(start)?;
+                display.show(&self.snapshot(start.elapsed()));
+            }
+            if is_over {
+                return Ok(());
+            }
+        }
+    }
+
+    fn snapshot(&mut self, elapsed: Duration) -> Snapshot {
+        let began = self.shared.measuring.get().copied();
+        if began.is_some() && self.recorder.totals.is_warming_up {
+            self.recorder.begin_measuring();
+        }
+        let elapsed = elapsed.saturating_sub(began.unwrap_or_default());
+        let by_time = self.duration.map_or(0.0, |duration| elapsed.div_duration_f64(duration));
+        let by_count =
+            self.expected_requests.map_or(0.0, |all| self.recorder.records as f64 / all as f64);
+        let in_flight = self.shared.in_flight.load(Relaxed);
+        Snapshot {
+            elapsed,
+            done: began.map_or(0.0, |_| by_time.max(by_count).min(1.0)),
+            in_flight,
+            ..self.recorder.totals
+        }
+    }
+
+    fn write_start(&mut self, start: Instant) -> Result<()> {
+        let measuring_ns = self.shared.measuring.get().map(|at| at.as_nanos() as u64);
+        if self.facts.as_ref().is_none_or(|facts| facts.measuring_ns != measuring_ns) {
+            let facts = self.facts.get_or_insert_with(|| RunFacts {
+                started_at: (jiff::Timestamp::now() - start.elapsed()).to_string(),
+                startup_ns: (start - *PROCESS_START).as_nanos() as u64,
+                io_threads: self.io_threads,
+                measuring_ns,
+                end: None,
+            });
+            facts.measuring_ns = measuring_ns;
+            self.run.write_facts(facts)?;
+        }
+        Ok(())
+    }
+
+    pub fn write_end(&mut self, finished: &tokendyno_engine::Finished) -> Result<()> {
+        let (Some(facts), Some(&(start, cpu_before))) = (&mut self.facts, self.shared.start.get())
+        else {
+            return Ok(());
+        };
+        let (usage, nanos) =
+            (tokendyno_os::resource_usage()?, |time: Duration| time.as_nanos() as u64);
+        facts.end = Some(RunEnd {
+            ending: finished.ending,
+            elapsed_ns: nanos(finished.at - start),
+            cpu_ns: nanos(usage.cpu - cpu_before),
+            io_thread_cpu_ns: finished.busiest_io_thread_cpu.map(nanos),
+            peak_memory_bytes: usage.peak_memory_bytes,
+        });
+        Ok(self.run.write_facts(facts)?)
+    }
+}

@@ -1,0 +1,105 @@
+use std::fs;
+use std::io::Write;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use tempfile::TempDir;
+use tokendyno_plan::{Api, Replay, Role, TraceFormat};
+use tokendyno_schedule::{Fate, RequestId, Rules, Scheduler, rehearse_with};
+use tokendyno_workload::{Dataset, Playbook, Sessions, detect_format};
+
+use crate::prompts::{TOKENIZER, pool};
+use crate::workload;
+
+const ROWS: &str = r#"{"timestamp": 1000, "input_length": 40, "output_length": 3, "hash_ids": [7, 8], "session_id": "s"}
+{"timestamp": 1500, "input_length": 64, "output_length": 0, "hash_ids": [7, 9]}
+{"timestamp": 4000, "text_input": "And then?", "session_id": "s"}
+"#;
+
+fn replay() -> Replay {
+    Replay { block_size: NonZeroU32::new(32), ..Replay::default() }
+}
+
+fn read(name: &str, bytes: impl AsRef<[u8]>) -> Result<Dataset, String> {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join(name);
+    fs::write(&path, bytes).unwrap();
+    let sessions = Sessions::read(&path, &replay(), true).map_err(|error| error.to_string())?;
+    assert_eq!(detect_format(&path).unwrap(), (TraceFormat::Mooncake, true));
+    Ok(Dataset::Sessions(sessions))
+}
+
+fn playbook() -> Playbook {
+    Playbook::new(read("a.jsonl", ROWS).unwrap(), pool(&TOKENIZER), &workload(replay()), 1, 0)
+}
+
+#[test]
+fn rows_share_the_text_of_their_shared_blocks_and_a_turn_quotes_the_reply() {
+    let playbook = playbook();
+    let messages = |play, node| {
+        playbook
+            .prompt(RequestId::new(play, node), Api::Chat)
+            .unwrap()
+            .messages()
+            .collect::<Vec<_>>()
+    };
+    let [first, other] = [0, 1].map(|play| TOKENIZER.encode(&messages(play, 0)[0].1).unwrap());
+    assert_eq!((first.len(), other.len()), (40, 64));
+    assert!(first[..32] == other[..32] && first[32..] != other[32..40]);
+    let info = playbook.info(RequestId::new(1, 0));
+    assert_eq!((info.max_tokens, info.trace.unwrap().hit_blocks), (Some(1), 1));
+    playbook.hear(RequestId::new(0, 0), "Yes.");
+    assert_eq!(
+        messages(0, 1)[1..],
+        [(Role::Assistant, "Yes.".into()), (Role::User, "And then?".into())]
+    );
+}
+
+#[test]
+fn a_row_leaves_at_its_time_unless_its_session_is_still_busy() {
+    let playbook = playbook();
+    for (reply_ms, last) in [(100, 3000), (5000, 5000)] {
+        let rules = Rules { lanes: u32::MAX, ..Rules::default() };
+        let mut scheduler =
+            Scheduler::with_arrivals(&playbook, rules, Box::new(playbook.arrivals().into_iter()));
+        let log =
+            rehearse_with(&mut scheduler, |_| (Duration::from_millis(reply_ms), Fate::Answered));
+        assert_eq!(Vec::from_iter(log.iter().map(|entry| entry.sent.as_millis())), [0, 500, last]);
+    }
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_clean_files_result() {
+    let fingerprint =
+        |name, bytes: Vec<u8>| read(name, bytes).unwrap().outline().unwrap().fingerprint;
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(ROWS.as_bytes()).unwrap();
+    for (name, bytes) in [
+        ("a.jsonl", format!("\u{feff}{}", ROWS.replace('\n', "\r\n\r\n")).into_bytes()),
+        ("a.jsonl.gz", gzip.finish().unwrap()),
+        ("A.JSONL.ZST", zstd::encode_all(ROWS.as_bytes(), 1).unwrap()),
+    ] {
+        assert_eq!(fingerprint(name, bytes), fingerprint("a.jsonl", ROWS.into()), "{name}");
+    }
+}
+
+#[test]
+fn a_bad_row_names_its_line_and_field() {
+    for (from, to, said) in [
+        ("[7, 9]", "[7]", "block size"),
+        ("64", "-1", "input_length"),
+        ("\"timestamp\": 1500,", "", "timestamp"),
+    ] {
+        let error = read("a.jsonl", ROWS.replace(from, to)).err().unwrap();
+        assert!(error.contains("line 2") && error.contains(said), "{error}");
+    }
+}
+
+proptest! {
+    #[test]
+    fn no_damage_to_a_row_is_a_panic(place in ROWS.find('\n').unwrap() + 1..ROWS.len(), junk in "[-0-9e.,:\"\\[\\]{}\n]{0,6}") {
+        let damaged = format!("{}{junk}{}", &ROWS[..place], &ROWS[place + 1..]);
+        prop_assert!(read("a.jsonl", damaged).err().is_none_or(|error| error.contains("a.jsonl")));
+    }
+}
