@@ -1,6 +1,8 @@
 //! Records become metrics, warnings and a verdict. Every figure is a function of the run directory.
 
+mod course;
 mod history;
+mod pace;
 mod request;
 mod samples;
 mod server;
@@ -12,13 +14,14 @@ mod warnings;
 
 use tokendyno_record::RunDirectory;
 
+pub use course::{Course, Steady, Step};
 pub use history::{History, Series, Window};
 pub use request::{RequestMetrics, TokenSource};
 pub use samples::{Distribution, PercentileMethod, Samples};
 pub use server::{Level, ServerFigures};
 pub use summary::{
-    CacheRates, ClientAudit, FailureGroup, Latencies, RequestCounts, Summary, Throughput,
-    TokenCounts, WarmupCounts,
+    CacheRates, ClientAudit, FailureGroup, Goodput, Latencies, OpenLoop, RequestCounts, Summary,
+    Throughput, TokenCounts, WarmupCounts,
 };
 pub use tally::Tally;
 pub use validity::{Coverage, InvalidReason, Validity};
@@ -28,7 +31,7 @@ pub use warnings::{Warning, WarningKind};
 /// Reads a run in one pass, in memory that does not grow with its length.
 pub fn summarize(run: &RunDirectory) -> Result<Summary, tokendyno_record::Error> {
     let (plan, facts, mut records) = (run.plan()?, run.facts()?, run.records()?);
-    let mut tally = Tally::default();
+    let mut tally = Tally::new(&plan.plan);
     while let Some(record) = records.read()? {
         tally.add(&record);
     }

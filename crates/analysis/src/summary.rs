@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tokendyno_record::{Cause, Ending};
 
-use crate::{Distribution, ServerFigures, Validity, Verdict, Warning};
+use crate::{Distribution, ServerFigures, Steady, Validity, Verdict, Warning};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -21,6 +21,11 @@ pub struct Summary {
     /// The most common first.
     pub failures: Vec<FailureGroup>,
     pub throughput: Option<Throughput>,
+    pub steady: Option<Steady>,
+    /// Only with goals.
+    pub goodput: Option<Goodput>,
+    /// Only at a rate or on timestamps.
+    pub open_loop: Option<OpenLoop>,
     /// Of requests that succeeded.
     pub latency_ms: Latencies,
     pub tokens: TokenCounts,
@@ -71,6 +76,24 @@ pub struct Throughput {
     pub total_tokens_per_s: f64,
     /// The mean number of requests in flight.
     pub concurrency: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Goodput {
+    pub requests_per_s: f64,
+    /// Of those that were not cancelled. A failure misses every goal.
+    pub share: f64,
+}
+
+/// A request is due when it arrives, even if it must then wait for a lane.
+#[derive(Clone, Debug, Serialize)]
+pub struct OpenLoop {
+    /// From the first request to the last.
+    pub offered_per_s: Option<f64>,
+    pub sent_per_s: Option<f64>,
+    pub wait_for_lane_ms: Option<Distribution>,
+    pub ttft_from_due_ms: Option<Distribution>,
+    pub e2e_from_due_ms: Option<Distribution>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,13 +1,15 @@
 use std::collections::BTreeMap;
 
+use tokendyno_plan::Plan;
 use tokendyno_record::{Cause, Ending, Failure, Outcome, Phase, Record, RunFacts, StoredPlan};
 
+use crate::pace::PaceTally;
 use crate::samples::Samples;
 use crate::validity::Latest;
 use crate::warnings::{self, Evidence};
 use crate::{
-    CacheRates, ClientAudit, FailureGroup, Latencies, RequestCounts, RequestMetrics, Summary,
-    Throughput, TokenCounts, TokenSource, Validity, Verdict, WarmupCounts, share,
+    CacheRates, ClientAudit, Course, FailureGroup, Latencies, RequestCounts, RequestMetrics,
+    Summary, Throughput, TokenCounts, TokenSource, Validity, Verdict, WarmupCounts, share,
 };
 
 /// Running totals over records, in any order.
@@ -26,6 +28,8 @@ pub struct Tally {
     tokens: TokenTally,
     client: ClientTally,
     evidence: Evidence,
+    pace: PaceTally,
+    course: Course,
 }
 
 #[derive(Default)]
@@ -67,6 +71,10 @@ struct ClientTally {
 }
 
 impl Tally {
+    pub fn new(plan: &Plan) -> Self {
+        Self { pace: PaceTally::new(plan), ..Self::default() }
+    }
+
     pub fn add(&mut self, record: &Record) {
         if record.request.phase == Phase::Warmup {
             self.warmup.requests += 1;
@@ -83,6 +91,10 @@ impl Tally {
             self.plays.map_or((play, play), |(low, high)| (low.min(play), high.max(play)));
         (self.plays, self.counts.plays) = (Some((lowest, highest)), highest - lowest + 1);
         self.client.add(record);
+        self.pace.add(record);
+        if record.outcome != Outcome::Succeeded {
+            self.course.add(record, &RequestMetrics::of(record, |_| {}));
+        }
         if let Some(sent) = record.times.sent_ns {
             let ended = record.times.ended_ns.max(sent);
             let (first, last) = self.window_ns.unwrap_or((sent, ended));
@@ -125,6 +137,8 @@ impl Tally {
         let mut failures: Vec<_> = std::mem::take(&mut self.failures).into_values().collect();
         failures.sort_by_key(|group| std::cmp::Reverse(group.count));
         let shared_read_share = share(self.latency.zero_gaps, self.latency.itl.count());
+        let (throughput, lanes) =
+            (self.throughput(), plan.plan.lanes().filter(|_| !plan.plan.is_open_loop()));
         let mut summary = Summary {
             simulated: plan.simulated,
             ending,
@@ -135,7 +149,10 @@ impl Tally {
             warnings: Vec::new(),
             requests: self.counts,
             failures,
-            throughput: self.throughput(),
+            throughput,
+            steady: self.course.steady(lanes.unwrap_or(1).into()),
+            goodput: self.pace.goodput(&self.counts, throughput.map(|own| own.window_s)),
+            open_loop: self.pace.open_loop(),
             latency_ms: self.latency.finish(),
             tokens: self.tokens.counts(),
             cache: self.tokens.cache_rates(),
@@ -157,6 +174,8 @@ impl Tally {
         });
         self.counts.short += u64::from(is_short);
         self.latest.add(record, &metrics);
+        self.pace.add_success(record, &metrics);
+        self.course.add(record, &metrics);
         self.tokens.add(record, &metrics);
         self.evidence.add(record, &metrics);
     }

@@ -105,11 +105,8 @@ pub(crate) fn find(summary: &Summary, evidence: &Evidence, plan: &StoredPlan) ->
             format!("{repeats} requests replayed a trace word for word, and could hit what it had cached."),
             "Add --cache-bust first_turn_prefix.",
         );
-    } else if !matches!(
-        plan.plan.workload,
-        Workload::Synthetic(Synthetic { distinct: Some(_), .. })
-    ) {
-        check_hits(summary, &mut found);
+    } else if let Some(shared) = intended_hits(summary, &plan.plan.workload) {
+        check_hits(summary, shared, &mut found);
     }
     if let Workload::Synthetic(Synthetic {
         distinct: Some(count), cache_bust: CacheBust::None, ..
@@ -198,13 +195,24 @@ fn check_server(summary: &Summary, evidence: &Evidence, plan: &StoredPlan, found
     }
 }
 
-fn check_hits(summary: &Summary, found: &mut Warnings) {
+/// The share of the input that the workload means to be cached, if that is known.
+fn intended_hits(summary: &Summary, workload: &Workload) -> Option<f64> {
+    match workload {
+        Workload::Synthetic(own) if own.distinct.is_none() && own.turns.get() == 1 => crate::share(
+            u64::from(own.prefix_tokens) * summary.requests.succeeded,
+            summary.tokens.input_total,
+        ),
+        Workload::Traces { .. } => Some(summary.cache.theoretical_hit_rate.unwrap_or(0.0)),
+        _ => None,
+    }
+}
+
+fn check_hits(summary: &Summary, shared: f64, found: &mut Warnings) {
     const TOLERANCE: f64 = 0.15;
 
     let (cache, tokens) = (summary.cache, &summary.tokens);
     let template = tokens.input_total.saturating_sub(tokens.sent_total);
-    let expected = cache.theoretical_hit_rate.unwrap_or(0.0)
-        + crate::share(template, tokens.input_total).unwrap_or(0.0);
+    let expected = shared + crate::share(template, tokens.input_total).unwrap_or(0.0);
     if let Some(observed) = cache.observed_hit_rate.filter(|&rate| rate > expected + TOLERANCE) {
         found.add(
             WarningKind::UnexpectedHits,

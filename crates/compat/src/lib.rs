@@ -2,4 +2,5 @@
 
 pub mod aiperf;
 mod draft;
+pub mod serving;
 mod stats;

@@ -25,6 +25,7 @@ pub(crate) struct Built {
 pub(crate) struct Order {
     pub lane: u32,
     pub due: Duration,
+    pub queued: Duration,
 }
 
 enum Slot {

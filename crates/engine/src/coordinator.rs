@@ -99,6 +99,9 @@ struct Coordinator<'a, 'o> {
 
 impl Coordinator<'_, '_> {
     fn run(mut self) -> Result<Ending, Error> {
+        if !self.scheduler.is_warming_up() {
+            self.observer.before_measuring();
+        }
         self.get_ready()?;
         self.start = Instant::now();
         self.observer.started(self.start);
@@ -160,14 +163,15 @@ impl Coordinator<'_, '_> {
                 self.wake_workers()?;
                 self.bodies.hint(id);
             }
-            Action::Send { request, lane, due } => {
-                let order = Order { lane, due };
+            Action::Send { request, lane, due, queued } => {
+                let order = Order { lane, due, queued };
                 if let Some(built) = self.bodies.order(request, order) {
                     self.dispatch(request, order, *built);
                 }
             }
             Action::Discard(id) => self.bodies.discard(id),
             Action::Retire(play) => self.requests.retire(play),
+            Action::WarmedUp => self.observer.before_measuring(),
             Action::Measure(at) => self.observer.measuring(at),
             Action::CancelAll => {
                 self.workers.iter_mut().for_each(|worker| worker.push(Command::CancelAll))
@@ -178,7 +182,14 @@ impl Coordinator<'_, '_> {
 
     fn dispatch(&mut self, id: RequestId, order: Order, Built { mut request, bytes }: Built) {
         request.lane = order.lane;
-        let job = Job { id, request, bytes, due: self.start + order.due, run_start: self.start };
+        let job = Job {
+            id,
+            request,
+            bytes,
+            due: self.start + order.due,
+            queued: order.queued,
+            run_start: self.start,
+        };
         self.worker(order.lane).push(Command::Send(Box::new(job)));
     }
 

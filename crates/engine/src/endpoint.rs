@@ -3,8 +3,12 @@ use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{
+    ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 use tokendyno_plan::BaseUrl;
 
 use crate::Error;
@@ -16,8 +20,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// `roots` are the certificates to trust if the URL is https.
-    pub fn resolve(url: &BaseUrl, roots: &[CertificateDer<'static>]) -> Result<Self, Error> {
+    /// `roots` are the certificates to trust if the URL is https. Without them, any certificate is accepted.
+    pub fn resolve(
+        url: &BaseUrl,
+        roots: Option<&[CertificateDer<'static>]>,
+    ) -> Result<Self, Error> {
         let host = url.host();
         let address = choose_address(host, url.port())
             .map_err(|cause| Error::Resolve { host: host.into(), cause })?;
@@ -44,19 +51,63 @@ fn choose_address(host: &str, port: u16) -> io::Result<SocketAddr> {
 
 fn tls_settings(
     host: &str,
-    roots: &[CertificateDer<'static>],
+    roots: Option<&[CertificateDer<'static>]>,
 ) -> Result<(Arc<ClientConfig>, ServerName<'static>), String> {
     let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots.iter().cloned());
+    store.add_parsable_certificates(roots.unwrap_or_default().iter().cloned());
     // ring has no post-quantum key exchange, but unlike aws-lc it builds quickly and anywhere.
     #[allow(deprecated)]
     let provider = rustls::crypto::ring::default_provider();
+    let algorithms = provider.signature_verification_algorithms;
     let mut config = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
         .with_root_certificates(store)
         .with_no_client_auth();
+    if roots.is_none() {
+        config.dangerous().set_certificate_verifier(Arc::new(AnyCertificate(algorithms)));
+    }
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     let name = ServerName::try_from(host.to_owned()).map_err(|error| error.to_string())?;
     Ok((Arc::new(config), name))
+}
+
+#[derive(Debug)]
+struct AnyCertificate(WebPkiSupportedAlgorithms);
+
+type Signed = Result<HandshakeSignatureValid, rustls::Error>;
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Signed {
+        verify_tls12_signature(message, own, signed, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Signed {
+        verify_tls13_signature(message, own, signed, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
 }

@@ -20,6 +20,7 @@ pub(crate) struct Job {
     pub request: Request,
     pub bytes: HttpRequest,
     pub due: Instant,
+    pub queued: Duration,
     pub run_start: Instant,
 }
 
@@ -146,10 +147,11 @@ impl Exchange {
     pub fn finish(self: Box<Self>, cut_off: Option<Outcome>) -> Ended {
         let released = if cut_off.is_some() { Instant::now() } else { self.last_activity };
         let ended = self.settled().unwrap_or(released);
-        let Job { id, request, due, run_start, .. } = self.job;
+        let Job { id, request, due, queued, run_start, .. } = self.job;
         let since_start = |at: Instant| nanos(at - run_start);
         let times = Times {
             due_ns: since_start(due),
+            queued_ns: Some(nanos(queued)).filter(|&wait| wait > 0),
             sent_ns: self.sent.map(since_start),
             written_ns: self.written.map(since_start),
             answered_ns: self.answered.map(since_start),

@@ -51,6 +51,8 @@ pub trait Requests: Sync {
 pub trait Observer {
     /// `at` is 0 in the records.
     fn started(&mut self, at: Instant);
+    /// Nothing is in flight or due, so this alone may take its time.
+    fn before_measuring(&mut self) {}
     /// The warm-up is over, and the measurement starts this long after 0.
     fn measuring(&mut self, _at: Duration) {}
     fn ended(&mut self, record: Record);

@@ -119,7 +119,7 @@ impl Observer for Log {
 
 impl Chat {
     fn run_at(&self, url: &str) -> (Vec<Record>, Ending) {
-        let endpoint = Endpoint::resolve(&url.parse().unwrap(), &self.roots).unwrap();
+        let endpoint = Endpoint::resolve(&url.parse().unwrap(), Some(&self.roots)).unwrap();
         let options = Options {
             endpoints: vec![endpoint],
             request_timeout: None,

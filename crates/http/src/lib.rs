@@ -19,6 +19,11 @@ pub fn system_roots() -> Vec<CertificateDer<'static>> {
     rustls_native_certs::load_native_certs().certs
 }
 
+/// The roots to check a server against. Absent if it is not to be checked.
+pub fn roots_for(is_https: bool, insecure: bool) -> Option<Vec<CertificateDer<'static>>> {
+    (!insecure).then(|| if is_https { system_roots() } else { Vec::new() })
+}
+
 /// ring has no post-quantum key exchange, but unlike aws-lc it builds quickly and anywhere.
 #[allow(deprecated)]
 fn crypto_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
@@ -26,7 +31,8 @@ fn crypto_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
 }
 
 /// Settings under which a request goes to its address and nowhere else.
-fn direct(roots: &[CertificateDer<'static>]) -> ConfigBuilder<AgentScope> {
+fn direct(roots: Option<&[CertificateDer<'static>]>) -> ConfigBuilder<AgentScope> {
+    let (insecure, roots) = (roots.is_none(), roots.unwrap_or_default());
     let roots = RootCerts::from(roots.iter().map(|root| Certificate::from_der(root).to_owned()));
     let provider = crypto_provider();
     let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider);
@@ -35,7 +41,7 @@ fn direct(roots: &[CertificateDer<'static>]) -> ConfigBuilder<AgentScope> {
         .max_redirects(0)
         .http_status_as_error(false)
         .user_agent(concat!("tokendyno/", env!("CARGO_PKG_VERSION")))
-        .tls_config(tls.build())
+        .tls_config(tls.disable_verification(insecure).build())
 }
 
 /// The cause in words, and whether it is a certificate that we do not trust.

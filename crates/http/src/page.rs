@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rustls::pki_types::CertificateDer;
 use tokendyno_plan::Secrets;
 use ureq::Agent;
 
@@ -13,12 +14,14 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn new(is_https: bool, secrets: Secrets, timeout: Duration) -> Self {
-        let roots = if is_https { crate::system_roots() } else { Vec::new() };
+    pub fn new(
+        roots: Option<&[CertificateDer<'static>]>,
+        secrets: Secrets,
+        timeout: Duration,
+    ) -> Self {
         // Servers close a connection after 5 s at rest.
-        let config = crate::direct(&roots)
-            .timeout_global(Some(timeout))
-            .max_idle_age(Duration::from_secs(3));
+        let config =
+            crate::direct(roots).timeout_global(Some(timeout)).max_idle_age(Duration::from_secs(3));
         Self { agent: config.build().new_agent(), secrets }
     }
 

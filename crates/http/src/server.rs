@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use serde_json::Value;
-use tokendyno_plan::{BaseUrl, Secrets};
+use tokendyno_plan::{Api, BaseUrl, Secrets, Target};
 use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder};
 
@@ -63,10 +63,21 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(url: &BaseUrl, secrets: &Secrets, roots: &[CertificateDer<'static>]) -> Self {
+    pub fn new(
+        url: &BaseUrl,
+        secrets: &Secrets,
+        roots: Option<&[CertificateDer<'static>]>,
+    ) -> Self {
         // Calls are few, and a kept connection could have gone stale between them.
         let agent = crate::direct(roots).max_idle_connections(0).build().new_agent();
         Self { url: url.clone(), secrets: secrets.clone(), agent }
+    }
+
+    /// One of `target`'s servers.
+    pub fn of(url: &BaseUrl, target: &Target, secrets: &Secrets) -> Self {
+        let secrets =
+            if target.api == Api::Messages { secrets.for_messages_api() } else { secrets.clone() };
+        Self::new(url, &secrets, crate::roots_for(url.is_https(), target.insecure).as_deref())
     }
 
     /// The list is empty if the server does not tell.
@@ -102,7 +113,9 @@ impl Server {
             return Err(Error::Unauthorized { url });
         }
         let body = response.body_mut().read_to_vec().unwrap_or_default();
-        if let Some(json) = serde_json::from_slice(&body).ok().filter(|_| status.is_success()) {
+        let json =
+            if body.is_empty() { Some(Value::Null) } else { serde_json::from_slice(&body).ok() };
+        if let Some(json) = json.filter(|_| status.is_success()) {
             return Ok(Answer::Json(json));
         }
         let said = self.secrets.redact(&String::from_utf8_lossy(&body));

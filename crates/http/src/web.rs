@@ -42,7 +42,7 @@ pub struct Fetched {
 impl Web {
     /// A transfer fails once nothing has arrived for `patience`.
     pub fn new(credentials: Credentials, patience: Duration) -> Self {
-        let config = crate::direct(&crate::system_roots())
+        let config = crate::direct(Some(&crate::system_roots()))
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(patience))

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use crate::{Api, Plan, Seconds, Workload};
+use crate::{Api, LengthRange, Pacing, Plan, Seconds, Synthetic, Workload};
 
 const MAX_IO_THREADS: u32 = 256;
+const MAX_RESCALED: u64 = 100_000_000;
+const MAX_TURNS: u32 = 10_000;
+const MAX_PREFIXES: u32 = 1_000_000;
 const MIN_SCRAPE_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Plan {
@@ -14,11 +17,10 @@ impl Plan {
         let is_share = |share: f64| (0.0..=1.0).contains(&share);
         let (client, warmup) = (&self.client, &self.warmup);
         let range = self.workload.replay().and_then(|replay| replay.start_range);
-        let deviations = match self.workload {
-            Workload::Synthetic(own) => [own.input_stddev, own.output_stddev],
-            Workload::Traces { .. } => [0.0; 2],
-        };
-        let text_field = if self.target.api == Api::Chat { "messages" } else { "prompt" };
+        let synthetic =
+            if let Workload::Synthetic(own) = self.workload { own } else { Synthetic::default() };
+        let (deviations, text_field) =
+            ([synthetic.input_stddev, synthetic.output_stddev], self.target.api.text_field());
         let owned = [text_field, "stream"]
             .into_iter()
             .find(|name| self.target.extra_body.contains_key(*name));
@@ -62,6 +64,105 @@ impl Plan {
                 ),
             ),
         ];
-        faults.into_iter().filter_map(|(holds, fault)| holds.then_some(fault)).collect()
+        let all = faults.into_iter().chain(
+            self.load_faults()
+                .into_iter()
+                .chain(self.prompt_faults(synthetic))
+                .map(|(holds, fault)| (holds, fault.into())),
+        );
+        all.filter_map(|(holds, fault)| holds.then_some(fault)).collect()
+    }
+
+    fn load_faults(&self) -> Vec<(bool, &'static str)> {
+        let Pacing::Rate(rate) = self.pacing else {
+            return vec![(
+                self.is_on_schedule() && self.workload.replay().is_none(),
+                "only traces have timestamps; choose another pacing",
+            )];
+        };
+        let is_sane = |number: f64| (1e-6..=1e7).contains(&number);
+        let is_counted = self.stop.requests.or(self.stop.plays).is_some();
+        vec![
+            (
+                !is_sane(rate.at(0.0)) || !is_sane(rate.at(1.0)),
+                "a rate must be from 0.000001 to 10,000,000 a second",
+            ),
+            (
+                !rate.burstiness.is_none_or(|shape| (1e-3..=1e9).contains(&shape)),
+                "the burstiness must be at least 0.001",
+            ),
+            (
+                rate.is_rescaled
+                    && self.stop.requests.is_none_or(|count| count.get() > MAX_RESCALED),
+                "rescaled arrivals need a number of requests, of at most 100,000,000",
+            ),
+            (
+                rate.ramp.is_some() && !is_counted && self.stop.duration.is_none(),
+                "a ramp needs a duration or a number of requests",
+            ),
+            (
+                self.workload.replay().is_some_and(|replay| replay.start_range.is_some()),
+                "start points are for a closed loop; leave out them or the rate",
+            ),
+        ]
+    }
+
+    fn prompt_faults(&self, synthetic: Synthetic) -> Vec<(bool, &'static str)> {
+        let (target, framing, has_turns) = (&self.target, &self.framing, synthetic.turns.get() > 1);
+        let range_fits = synthetic.range.is_none_or(|range| match range {
+            LengthRange::Below { ratio } => (0.0..=1.0).contains(&ratio),
+            LengthRange::Around { input, output } => {
+                [input, output].iter().all(|share| (0.0..1.0).contains(share))
+            }
+        });
+        let prefix = target.request_id_prefix.as_deref().unwrap_or_default();
+        vec![
+            (!range_fits, "a range ratio must be from 0 to 1, and a spread below 1"),
+            (
+                synthetic.range.is_some() && synthetic.input_stddev + synthetic.output_stddev > 0.0,
+                "lengths have a range or a deviation; leave out one of them",
+            ),
+            (synthetic.turns.get() > MAX_TURNS, "a chat can have at most 10,000 turns"),
+            (
+                has_turns && (!target.api.takes_messages() || framing.template.is_some()),
+                "chats of several turns need an API that takes messages, and the server's own template",
+            ),
+            (
+                !has_turns && !synthetic.think_time.get().is_zero(),
+                "think time lies between turns; give more than one",
+            ),
+            (
+                synthetic.prefix_tokens == 0 && synthetic.prefixes.get() > 1,
+                "prefixes need a length; give one",
+            ),
+            (synthetic.prefixes.get() > MAX_PREFIXES, "there can be at most 1,000,000 prefixes"),
+            (
+                framing.token_ids && target.api != Api::Completions,
+                "token ids need the completions API",
+            ),
+            (
+                framing.template.is_some() && self.workload.replay().is_some(),
+                "the client's chat template is for single prompts, not traces",
+            ),
+            (
+                framing.vocabulary_text && self.corpus.is_some(),
+                "text comes from the vocabulary or from a corpus; leave out one of them",
+            ),
+            (target.text_parts && target.api != Api::Chat, "text parts are for the chat API"),
+            (
+                !prefix.bytes().all(|byte| byte.is_ascii_graphic()),
+                "the prefix of request ids must be printable ASCII, without spaces",
+            ),
+            (
+                self.trace_fields
+                    .as_ref()
+                    .is_some_and(|own| !(1e-12..=1e6).contains(&own.seconds_per_unit)),
+                "a trace's unit of time must be more than 0",
+            ),
+            (
+                !target.stream && self.goals.ttft.or(self.goals.tpot).is_some(),
+                "goals for TTFT and TPOT need streamed replies",
+            ),
+        ]
     }
 }

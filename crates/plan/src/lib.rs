@@ -1,7 +1,10 @@
 //! The resolved description of one measurement. It holds no secrets, and is stored with the run.
 
 mod check;
+pub mod file;
+mod pacing;
 pub mod parse;
+mod prompts;
 mod seconds;
 mod secrets;
 mod target;
@@ -10,13 +13,16 @@ mod workload;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use pacing::{Pacing, Ramp, RampShape, Rate};
+pub use prompts::{ClientTemplate, Framing, LengthRange, PromptFile, PromptFormat, Synthetic};
 pub use seconds::Seconds;
 pub use secrets::Secrets;
 pub use target::{Api, BaseUrl, HeaderName, Route, SessionHeaders, Target, UsageReports};
 pub use workload::{
-    CacheBust, NestedTimes, Replay, Role, Selection, StartRange, Synthetic, TraceFormat,
+    CacheBust, NestedTimes, Replay, Role, Selection, StartRange, TraceFields, TraceFormat,
     TraceOrder, TraceSource, Workload,
 };
 
@@ -25,23 +31,27 @@ pub use workload::{
 #[error("{0}")]
 pub struct InvalidValue(String);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Plan {
     pub target: Target,
-    /// A folder, a hub id, or [`BUILTIN_TOKENIZER`].
+    /// A folder, a hub id, or `builtin`. Empty: what the server names.
     pub tokenizer: String,
     pub workload: Workload,
     /// The user's own text for prompts, in place of generated text.
     pub corpus: Option<PathBuf>,
+    pub framing: Framing,
+    /// For a Mooncake trace whose fields have other names or units.
+    pub trace_fields: Option<TraceFields>,
+    /// The same seed gives the same prompts. Absent: a new one.
     pub seed: u64,
     pub pacing: Pacing,
-    #[serde(default)]
     pub warmup: Warmup,
     pub stop: Stop,
-    #[serde(default)]
     pub scraping: Scraping,
     pub client: Client,
+    /// Goodput counts the requests that meet these.
+    pub goals: Goals,
     /// The largest share of finished requests that may fail in a run that passes.
     pub max_failure_rate: f64,
 }
@@ -51,21 +61,23 @@ pub fn draw_seed() -> u64 {
     rand::random::<u32>().into()
 }
 
+pub const DEFAULT_URL: &str = "http://127.0.0.1:8000";
+
 /// The name of the tokenizer that needs no files.
 pub const BUILTIN_TOKENIZER: &str = "builtin";
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-pub enum Pacing {
-    /// Each lane holds one play, and starts the next when it is over.
-    ClosedLoop { lanes: NonZeroU32 },
-    /// Each request leaves at its recorded time, or once its conversation and a lane are free.
-    Timestamps { max_lanes: Option<NonZeroU32> },
+/// The longest that a request may take and still count as good.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Goals {
+    pub ttft: Option<Seconds>,
+    pub tpot: Option<Seconds>,
+    pub e2e: Option<Seconds>,
 }
 
 /// Requests that are recorded but not measured. Those of traces ask for one token.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Warmup {
     pub requests_per_lane: Option<NonZeroU32>,
     pub requests: Option<NonZeroU64>,
@@ -75,8 +87,8 @@ pub struct Warmup {
 }
 
 /// The server's Prometheus metrics.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Scraping {
     pub enabled: bool,
     /// Besides `/metrics` of each server.
@@ -98,8 +110,8 @@ impl Default for Scraping {
 }
 
 /// Sending stops at the first of these limits.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Stop {
     pub duration: Option<Seconds>,
     /// How long after `duration` replies may still end before they are cancelled.
@@ -107,29 +119,64 @@ pub struct Stop {
     pub requests: Option<NonZeroU64>,
     pub plays: Option<NonZeroU64>,
     /// The run is cancelled once a larger share of its requests has failed. Overflows do not count.
-    #[serde(default)]
     pub failure_share: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Client {
     /// Absent: chosen from the machine's cores.
     pub io_threads: Option<NonZeroU32>,
     /// A request fails after this long without a byte in either direction.
     pub stall_timeout: Seconds,
     /// A request fails after this long in all.
-    #[serde(default)]
     pub request_timeout: Option<Seconds>,
     pub save_replies: bool,
-    #[serde(default)]
     pub save_requests: bool,
     /// Each chat is also counted through the model's template.
-    #[serde(default)]
     pub count_template: bool,
     /// What marks an error as a context overflow, in place of the usual phrases.
-    #[serde(default)]
     pub overflow_phrases: Option<Vec<String>>,
+    /// The server's profiler runs during the measurement, and is started with these fields.
+    pub profiler: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+impl Default for Stop {
+    fn default() -> Self {
+        Self {
+            duration: None,
+            grace: Seconds::whole(30),
+            requests: None,
+            plays: None,
+            failure_share: None,
+        }
+    }
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self {
+            io_threads: None,
+            stall_timeout: Seconds::whole(1800),
+            request_timeout: None,
+            save_replies: false,
+            save_requests: false,
+            count_template: false,
+            overflow_phrases: None,
+            profiler: None,
+        }
+    }
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self::new(
+            Target::default(),
+            String::new(),
+            Workload::Synthetic(Synthetic::default()),
+            draw_seed(),
+        )
+    }
 }
 
 impl Plan {
@@ -140,35 +187,42 @@ impl Plan {
             tokenizer,
             workload,
             corpus: None,
+            framing: Framing::default(),
+            trace_fields: None,
             seed,
             pacing: Pacing::ClosedLoop { lanes: NonZeroU32::MIN },
-            stop: Stop {
-                duration: None,
-                grace: Seconds::whole(30),
-                requests: None,
-                plays: None,
-                failure_share: None,
-            },
+            stop: Stop::default(),
             warmup: Warmup::default(),
             scraping: Scraping::default(),
-            client: Client {
-                io_threads: None,
-                stall_timeout: Seconds::whole(1800),
-                request_timeout: None,
-                save_replies: false,
-                save_requests: false,
-                count_template: false,
-                overflow_phrases: None,
-            },
+            client: Client::default(),
+            goals: Goals::default(),
             max_failure_rate: 0.05,
         }
+    }
+
+    /// The JSON Schema of a plan's file.
+    pub fn schema() -> schemars::Schema {
+        let mut schema = schemars::schema_for!(Self);
+        schema
+            .pointer_mut("/properties/seed")
+            .and_then(|seed| seed.as_object_mut()?.remove("default"));
+        if let Some(properties) = schema.get_mut("properties") {
+            properties["format_version"] = serde_json::json!({ "const": file::FORMAT_VERSION });
+        }
+        schema
+    }
+
+    pub fn is_open_loop(&self) -> bool {
+        !matches!(self.pacing, Pacing::ClosedLoop { .. })
     }
 
     /// How many plays may go on at once, if that is limited.
     pub fn lanes(&self) -> Option<u32> {
         match self.pacing {
             Pacing::ClosedLoop { lanes } => Some(lanes.get()),
-            Pacing::Timestamps { max_lanes } => max_lanes.map(u32::from),
+            Pacing::Timestamps { max_lanes } | Pacing::Rate(Rate { max_lanes, .. }) => {
+                max_lanes.map(u32::from)
+            }
         }
     }
 

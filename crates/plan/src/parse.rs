@@ -7,6 +7,8 @@ use std::str::FromStr;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::{Map, Value};
 
+use crate::Goals;
+
 pub fn count<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, &'static str> {
     text.parse().map_err(|error: ParseIntError| match error.kind() {
         IntErrorKind::PosOverflow => "that is too large",
@@ -60,6 +62,29 @@ pub fn fields(text: &str) -> Result<Map<String, Value>, String> {
     let fields =
         whole.map(|field| Map::from_iter([field])).or_else(|| text.split(',').map(field).collect());
     fields.ok_or("write name:value, or a JSON object".into())
+}
+
+/// `ttft:500`, `tpot:30ms` or `e2e:10s`, between commas or spaces. A bare number is milliseconds.
+pub fn goals(text: &str) -> Result<Goals, String> {
+    let mut goals = Goals::default();
+    for pair in text.split([',', ' ']).filter(|pair| !pair.is_empty()) {
+        let (name, limit) = pair.split_once([':', '=']).unwrap_or((pair, ""));
+        let goal = match name.to_ascii_lowercase().as_str() {
+            "ttft" | "time_to_first_token" => &mut goals.ttft,
+            "tpot" | "inter_token_latency" => &mut goals.tpot,
+            "e2e" | "e2el" | "request_latency" => &mut goals.e2e,
+            _ => {
+                return Err(format!(
+                    "{name:?} has no limit here; write ttft, tpot or e2e, as in ttft:500ms"
+                ));
+            }
+        };
+        let time = limit
+            .parse()
+            .map_or_else(|_| limit.parse(), |milliseconds: f64| (milliseconds / 1e3).try_into());
+        *goal = Some(time.map_err(|error| format!("{name}: {error}"))?);
+    }
+    Ok(goals)
 }
 
 /// A tokenizer's source, in a form that means the same from any folder.

@@ -1,14 +1,39 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::InvalidValue;
 
 /// A length of time: stored as seconds, typed as `90`, `250ms`, `1.5m` or `2h`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "f64", into = "f64")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Written", into = "Written")]
 pub struct Seconds(Duration);
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "write seconds, or a time such as 250ms or 30m")]
+enum Written {
+    Number(f64),
+    Text(String),
+}
+
+impl TryFrom<Written> for Seconds {
+    type Error = InvalidValue;
+
+    fn try_from(written: Written) -> Result<Self, InvalidValue> {
+        match written {
+            Written::Number(seconds) => seconds.try_into(),
+            Written::Text(text) => text.parse(),
+        }
+    }
+}
+
+impl From<Seconds> for Written {
+    fn from(seconds: Seconds) -> Self {
+        Self::Number(seconds.into())
+    }
+}
 
 impl Seconds {
     /// Ten years, which keeps sums of times far from overflow.

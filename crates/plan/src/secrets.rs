@@ -42,6 +42,23 @@ impl Secrets {
         Ok(secrets)
     }
 
+    /// With the headers that Anthropic's API asks for, unless the user gave them.
+    pub fn for_messages_api(&self) -> Self {
+        let mut secrets = self.clone();
+        for (name, value) in self
+            .key
+            .as_deref()
+            .map(|key| ("x-api-key", key))
+            .into_iter()
+            .chain([("anthropic-version", "2023-06-01")])
+        {
+            if !self.headers.iter().any(|(own, _)| own.is(name)) {
+                secrets.headers.push((HeaderName(name.into()), value.into()));
+            }
+        }
+        secrets
+    }
+
     pub fn header_names(&self) -> Vec<String> {
         self.headers.iter().map(|(name, _)| name.to_string()).collect()
     }

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
@@ -8,15 +9,13 @@ use url::Url;
 use crate::InvalidValue;
 
 /// The server, and how requests to it are worded.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Target {
     pub url: BaseUrl,
     /// Conversations take turns among `url` and these, and each keeps to its own.
-    #[serde(default)]
     pub more_urls: Vec<BaseUrl>,
     /// In place of the API's usual route.
-    #[serde(default)]
     pub route: Option<Route>,
     /// A trace's models map onto these in order of first appearance, wrapping.
     pub models: Vec<String>,
@@ -26,17 +25,27 @@ pub struct Target {
     pub usage: UsageReports,
     pub session_headers: SessionHeaders,
     /// The user's own headers. Their values may be secrets, so they are not here.
-    #[serde(default)]
     pub header_names: Vec<String>,
     /// Fields that are added to each body, or replace ours.
-    #[serde(default)]
     pub extra_body: Map<String, Value>,
     /// Chats name their cap `max_tokens`.
-    #[serde(default)]
     pub legacy_max_tokens: bool,
     /// Bodies bind their conversation to one of Dynamo's workers, for this many seconds.
-    #[serde(default)]
     pub dynamo_session_timeout: Option<u32>,
+    /// A chat's content is a list of one text part.
+    pub text_parts: bool,
+    /// Each play draws its model, where they otherwise take turns.
+    pub draws_models: bool,
+    /// `X-Request-ID` is this and the request's number.
+    pub request_id_prefix: Option<String>,
+    /// Any certificate is accepted.
+    pub insecure: bool,
+}
+
+impl Default for Target {
+    fn default() -> Self {
+        Self::new(crate::DEFAULT_URL.parse().expect("it is a URL"), Vec::new())
+    }
 }
 
 impl Target {
@@ -49,6 +58,10 @@ impl Target {
             extra_body: Map::new(),
             legacy_max_tokens: false,
             dynamo_session_timeout: None,
+            text_parts: false,
+            draws_models: false,
+            request_id_prefix: None,
+            insecure: false,
             models,
             api: Api::Chat,
             stream: true,
@@ -75,30 +88,55 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Api {
     Chat,
     Completions,
+    /// OpenAI's.
+    Responses,
+    /// Anthropic's.
+    Messages,
 }
 
 impl Api {
+    pub const ALL: [Self; 4] = [Self::Chat, Self::Completions, Self::Responses, Self::Messages];
+
+    pub fn name(self) -> &'static str {
+        self.route().split('/').nth(2).expect("a route has two parts")
+    }
+
+    pub fn takes_messages(self) -> bool {
+        self != Self::Completions
+    }
+
+    /// The body's field for the prompt.
+    pub fn text_field(self) -> &'static str {
+        match self {
+            Self::Chat | Self::Messages => "messages",
+            Self::Completions => "prompt",
+            Self::Responses => "input",
+        }
+    }
+
     pub fn route(self) -> &'static str {
         match self {
             Self::Chat => "/v1/chat/completions",
             Self::Completions => "/v1/completions",
+            Self::Responses => "/v1/responses",
+            Self::Messages => "/v1/messages",
         }
     }
 
     /// The API that a URL names by ending in its route.
     pub fn named_by(url: &str) -> Option<Self> {
         let url = url.trim_end_matches('/');
-        [Self::Chat, Self::Completions].into_iter().find(|api| url.ends_with(api.route()))
+        Self::ALL.into_iter().find(|api| url.ends_with(api.route()))
     }
 }
 
 /// The token counts that a streamed request asks the server for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum UsageReports {
     None,
@@ -108,7 +146,7 @@ pub enum UsageReports {
 }
 
 /// The headers that carry a conversation's id, so that a router can keep it on one worker.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SessionHeaders {
     pub correlation: HeaderName,
@@ -133,7 +171,7 @@ macro_rules! stored_as_text {
     };
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct HeaderName(pub(crate) String);
 
@@ -173,9 +211,9 @@ impl fmt::Display for HeaderName {
 }
 
 /// A server's address, without `/v1` or a route.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
-pub struct BaseUrl(Url);
+pub struct BaseUrl(#[schemars(with = "String")] Url);
 
 stored_as_text!(BaseUrl);
 
@@ -227,8 +265,10 @@ impl FromStr for BaseUrl {
             ));
         }
         let path = url.path().trim_end_matches('/');
-        let base = [Api::Chat.route(), Api::Completions.route(), "/v1"]
-            .iter()
+        let base = Api::ALL
+            .map(Api::route)
+            .into_iter()
+            .chain(["/v1"])
             .find_map(|route| path.strip_suffix(route))
             .unwrap_or(path)
             .to_owned();
@@ -245,7 +285,7 @@ impl fmt::Display for BaseUrl {
 }
 
 /// A path that is safe in a request line.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Route(String);
 

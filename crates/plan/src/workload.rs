@@ -1,65 +1,42 @@
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Seconds;
+use crate::{PromptFile, Seconds, Synthetic};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Workload {
     Synthetic(Synthetic),
-    Traces { source: TraceSource, replay: Replay },
-}
-
-/// Single prompts. Lengths are drawn from normal distributions, and are at least 1.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Synthetic {
-    pub input_tokens: NonZeroU32,
-    /// Absent: requests have no cap.
-    pub output_tokens: Option<NonZeroU32>,
-    #[serde(default)]
-    pub input_stddev: f64,
-    #[serde(default)]
-    pub output_stddev: f64,
-    /// Prompts repeat after this many. Absent: each is unlike every other.
-    #[serde(default)]
-    pub distinct: Option<NonZeroU32>,
-    #[serde(default)]
-    pub cache_bust: CacheBust,
-}
-
-impl Synthetic {
-    pub fn fixed(input_tokens: NonZeroU32, output_tokens: Option<NonZeroU32>) -> Self {
-        Self {
-            input_tokens,
-            output_tokens,
-            input_stddev: 0.0,
-            output_stddev: 0.0,
-            distinct: None,
-            cache_bust: CacheBust::None,
-        }
-    }
+    Prompts(PromptFile),
+    Traces {
+        source: TraceSource,
+        #[serde(default)]
+        replay: Replay,
+    },
 }
 
 impl Workload {
     pub fn cache_bust(&self) -> CacheBust {
         match self {
             Self::Synthetic(synthetic) => synthetic.cache_bust,
+            Self::Prompts(_) => CacheBust::None,
             Self::Traces { replay, .. } => replay.cache_bust,
         }
     }
 
     pub fn replay(&self) -> Option<&Replay> {
         match self {
-            Self::Synthetic(_) => None,
+            Self::Synthetic(_) | Self::Prompts(_) => None,
             Self::Traces { replay, .. } => Some(replay),
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum TraceSource {
     /// A file, a folder or a hub's dataset. Without a format, preflight detects it.
@@ -73,16 +50,26 @@ pub enum TraceSource {
     Generated { traces: NonZeroU32, scale: f64 },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TraceFormat {
     Weka,
     Mooncake,
 }
 
-/// Which traces are played, and in what order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct TraceFields {
+    /// The file's name for each of ours that it names otherwise.
+    #[serde(default)]
+    pub names: BTreeMap<String, String>,
+    /// What one unit of its times is worth. Mooncake's is 0.001.
+    pub seconds_per_unit: f64,
+}
+
+/// Which traces are played, and in what order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Selection {
     /// A trace is left out whole if one request needs more, input and output.
     pub max_context: Option<NonZeroU32>,
@@ -91,7 +78,7 @@ pub struct Selection {
     pub order: TraceOrder,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TraceOrder {
     #[default]
@@ -103,7 +90,7 @@ pub enum TraceOrder {
 }
 
 /// What the times of a subagent's requests count from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NestedTimes {
     #[default]
@@ -113,7 +100,7 @@ pub enum NestedTimes {
 }
 
 /// Where a lane's first play may begin, as shares of the trace's time.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StartRange {
     pub min: f64,
@@ -127,7 +114,7 @@ impl StartRange {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Replay {
     pub selection: Selection,
@@ -179,7 +166,7 @@ impl Default for Replay {
 }
 
 /// Where each play's own marker goes, so that it cannot hit cache left by another play.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CacheBust {
     #[default]

@@ -81,6 +81,9 @@ pub struct TracePlace {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Times {
     pub due_ns: u64,
+    /// How long before that it had arrived, and waited for a lane.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queued_ns: Option<u64>,
     /// Just before the first byte was written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sent_ns: Option<u64>,

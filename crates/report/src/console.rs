@@ -18,10 +18,7 @@ pub fn render_summary(plan: &StoredPlan, summary: &Summary) -> String {
     summary.server.iter().for_each(|server| add_server(server, &mut lines));
     add_client(&summary.client, &mut lines);
     lines.blank();
-    for warning in &summary.warnings {
-        lines.labelled("Warning", printable(&warning.message));
-        lines.labelled("", &warning.remedy);
-    }
+    add_warnings(summary, &mut lines);
     let verdict = match summary.verdict.passed {
         true => "passed".into(),
         false => format!("FAILED: {}", printable(&summary.verdict.reasons.join("; "))),
@@ -43,6 +40,21 @@ pub fn render_summary(plan: &StoredPlan, summary: &Summary) -> String {
         add_violations(plan, &mut lines);
     }
     lines.0
+}
+
+/// The failures and the warnings, which the replaced tools' own reports leave out.
+pub fn describe_doubts(summary: &Summary) -> String {
+    let mut lines = Lines::default();
+    summary.failures.iter().for_each(|group| lines.labelled("Failed", describe_failures(group)));
+    add_warnings(summary, &mut lines);
+    lines.0
+}
+
+fn add_warnings(summary: &Summary, lines: &mut Lines) {
+    for warning in &summary.warnings {
+        lines.labelled("Warning", printable(&warning.message));
+        lines.labelled("", &warning.remedy);
+    }
 }
 
 fn add_requests(summary: &Summary, lines: &mut Lines) {
@@ -96,6 +108,29 @@ fn add_rates(summary: &Summary, lines: &mut Lines) {
             format!("{requests} requests/s over {window} s, with {in_flight} in flight on average"),
         );
     }
+    if let Some(steady) = summary.steady {
+        let [output, requests, window] =
+            [steady.output_tokens_per_s, steady.requests_per_s, steady.window_s].map(figure);
+        lines.labelled("Steady", format!("{output} output tokens/s and {requests} requests/s, in the {window} s between ramp and drain"));
+    }
+    if let Some((offered, sent)) =
+        summary.open_loop.as_ref().and_then(|own| own.offered_per_s.zip(own.sent_per_s))
+    {
+        lines.labelled(
+            "Rate",
+            format!("{} requests/s were due, and {} were sent", figure(offered), figure(sent)),
+        );
+    }
+    if let Some(good) = summary.goodput {
+        lines.labelled(
+            "Goodput",
+            format!(
+                "{} requests/s; {} met the goals",
+                figure(good.requests_per_s),
+                percent(good.share)
+            ),
+        );
+    }
     if summary.requests.succeeded == 0 {
         return;
     }
@@ -114,12 +149,20 @@ fn add_table(summary: &Summary, lines: &mut Lines) {
 
     let (latency, tokens, client) = (&summary.latency_ms, &summary.tokens, &summary.client);
     let rounded = |count: f64| whole(count.round() as u64);
-    let rows: [Row; 10] = [
+    let [wait, ttft_from_due, e2e_from_due] =
+        summary.open_loop.as_ref().map_or([&None; 3], |own| {
+            [&own.wait_for_lane_ms, &own.ttft_from_due_ms, &own.e2e_from_due_ms]
+        });
+    let wait = wait.clone().filter(|wait| wait.max > 0.0);
+    let rows: [Row; 13] = [
         ("TTFT, ms", &latency.ttft, figure),
         ("First answer, ms", &latency.first_answer, figure),
         ("TPOT, ms", &latency.tpot, figure),
         ("ITL per chunk, ms", &latency.itl, figure),
         ("End to end, ms", &latency.e2e, figure),
+        ("Wait for lane, ms", &wait, figure),
+        ("TTFT from due, ms", ttft_from_due, figure),
+        ("End from due, ms", e2e_from_due, figure),
         ("Input tokens", &tokens.input, rounded),
         ("Output tokens", &tokens.output, rounded),
         ("Send lag, ms", &client.send_lag_ms, figure),

@@ -7,7 +7,7 @@ mod progress;
 mod text;
 
 pub use agreement::render_agreement;
-pub use console::render_summary;
+pub use console::{describe_doubts, render_summary};
 pub use plan::describe_plan;
 pub use progress::{Progress, ProgressDisplay, Snapshot};
 pub use text::printable;

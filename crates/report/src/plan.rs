@@ -2,7 +2,10 @@
 
 use std::num::NonZeroU32;
 
-use tokendyno_plan::{Api, CacheBust, Pacing, Plan, Replay, TraceOrder, TraceSource, Workload};
+use tokendyno_plan::{
+    CacheBust, LengthRange, Pacing, Plan, Rate, Replay, Synthetic, TraceOrder, TraceSource,
+    Workload,
+};
 use tokendyno_record::StoredPlan;
 use tokendyno_scenario::describe_violations;
 
@@ -46,10 +49,7 @@ pub(crate) fn add_violations(stored: &StoredPlan, lines: &mut Lines) {
 }
 
 fn server(Plan { target, .. }: &Plan) -> String {
-    let api = match target.api {
-        Api::Chat => "chat",
-        Api::Completions => "completions",
-    };
+    let api = target.api.name();
     let streaming = if target.stream { "streamed" } else { "not streamed" };
     let urls: Vec<_> = target.urls().map(ToString::to_string).collect();
     format!("{} at {} ({api}, {streaming})", printable(&target.models.join(", ")), urls.join(", "))
@@ -68,6 +68,10 @@ fn workload(stored: &StoredPlan) -> String {
         _ => format!("{} ± {deviation}", whole(mean.get().into())),
     };
     match (&stored.plan.workload, size.unwrap_or_default()) {
+        (Workload::Prompts(file), _) => {
+            let count = stored.dataset.as_ref().map_or(0, |dataset| dataset.requests);
+            format!("{} from {}", counted(count, "prompt"), printable(&file.path.to_string_lossy()))
+        }
         (Workload::Synthetic(own), _) => {
             let output = own
                 .output_tokens
@@ -95,8 +99,41 @@ fn load(plan: &Plan) -> String {
     let pacing = match plan.pacing {
         Pacing::ClosedLoop { .. } => format!("closed loop of {}", lanes.unwrap_or_default()),
         Pacing::Timestamps { .. } => format!("the recorded schedule{cap}"),
+        Pacing::Rate(rate) => format!("{}{cap}", arrivals(rate)),
     };
     format!("{pacing}, for {limits}; seed {}", plan.seed)
+}
+
+fn arrivals(rate: Rate) -> String {
+    let kind = match rate.burstiness {
+        None => "even".into(),
+        Some(1.0) => "Poisson".into(),
+        Some(shape) => format!("gamma ({shape})"),
+    };
+    format!(
+        "{kind} arrivals at {}{}/s",
+        rate.per_second,
+        rate.ramp.map(|ramp| format!(" to {}", ramp.to)).unwrap_or_default()
+    )
+}
+
+fn synthetic_settings(own: &Synthetic) -> [Option<String>; 3] {
+    let range = own.range.and_then(|range| match range {
+        LengthRange::Below { ratio } => {
+            (ratio < 1.0).then(|| format!("lengths from {ratio} of those"))
+        }
+        LengthRange::Around { input, output } => {
+            (input + output > 0.0).then(|| format!("lengths spread by {input} in and {output} out"))
+        }
+    });
+    [
+        range,
+        (own.prefix_tokens > 0).then(|| {
+            format!("a prefix of {} more tokens (one of {})", own.prefix_tokens, own.prefixes)
+        }),
+        (own.turns.get() > 1)
+            .then(|| format!("{} turns {} s apart", own.turns, f64::from(own.think_time))),
+    ]
 }
 
 /// What else shapes the requests, and so the figures.
@@ -105,6 +142,16 @@ fn settings(plan: &Plan) -> Vec<Option<String>> {
     let is_told = replay.is_some() || cache_bust != CacheBust::None;
     let mut settings = vec![is_told.then(|| format!("cache-bust {}", cache_bust.name()))];
     settings.extend(replay.into_iter().flat_map(replay_settings));
+    if let Workload::Synthetic(own) = &plan.workload {
+        settings.extend(synthetic_settings(own));
+    }
+    let framing = &plan.framing;
+    let switches = [
+        (framing.vocabulary_text, "text from the vocabulary"),
+        (framing.template.is_some(), "templated here"),
+        (framing.token_ids, "as token ids"),
+    ];
+    settings.extend(switches.map(|(is_on, name)| is_on.then(|| name.into())));
     settings.push((!plan.target.ignore_eos).then(|| "replies may end early".into()));
     settings.push(
         plan.corpus

@@ -4,12 +4,12 @@ mod corpora;
 mod plan;
 mod review;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokendyno_plan::InvalidValue;
+use tokendyno_plan::file::Document;
 use tokendyno_plan::parse::dataset_source;
 use tokendyno_record::CoverageRule;
 
@@ -18,7 +18,6 @@ pub use plan::Explicit;
 pub use review::{Review, describe_violations};
 
 const FORMAT_VERSION: u32 = 1;
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const BUILTIN: [&str; 1] = [include_str!("../builtin/inferencex-agentx-mvp.yaml")];
 
 /// What a scenario can lock, under aiperf's names.
@@ -53,6 +52,12 @@ pub const SETTINGS: [&str; 23] = [
 #[error("{0}")]
 pub struct Error(String);
 
+impl From<InvalidValue> for Error {
+    fn from(error: InvalidValue) -> Self {
+        Self(error.to_string())
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scenario {
@@ -86,7 +91,8 @@ pub struct Lock {
 
 impl Scenario {
     pub fn builtin() -> impl Iterator<Item = Self> {
-        BUILTIN.iter().map(|text| Self::parse(text).expect("built-in scenarios are tested"))
+        let read = |text| Self::parse(&Document::parse(Path::new("built in"), text)?);
+        BUILTIN.into_iter().map(move |text| read(text).expect("built-in scenarios are tested"))
     }
 
     /// A built-in scenario's name, or a YAML or JSON file.
@@ -101,17 +107,7 @@ impl Scenario {
                 names.join(", ")
             )));
         }
-        let mut text = String::new();
-        let read = File::open(name)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
-        let parsed = match read {
-            Ok(length) if length as u64 > MAX_FILE_BYTES => {
-                Err("it is over 1 MiB, which no scenario is".into())
-            }
-            Ok(_) => Self::parse(&text),
-            Err(error) => Err(format!("{error}; save it as UTF-8")),
-        };
-        let own = parsed.map_err(|problem| Error(format!("{name}: {problem}")))?;
+        let own = Self::parse(&Document::read(Path::new(name))?)?;
         // Its stamp could not be told from the real one.
         if Self::builtin().any(|builtin| builtin.name == own.name) {
             return Err(Error(format!(
@@ -122,24 +118,20 @@ impl Scenario {
         Ok(Self { file: Some(dataset_source(Path::new(name)).to_string_lossy().into()), ..own })
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let parsed = serde_saphyr::from_str::<Self>(text.trim_start_matches('\u{feff}'));
-        let scenario = parsed.map_err(|error| {
-            error
-                .to_string()
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches("error: ")
-                .to_owned()
-        })?;
-        if scenario.format_version != FORMAT_VERSION {
+    fn parse(file: &Document) -> Result<Self, Error> {
+        let scenario: Self = file.typed()?;
+        scenario.check().map_err(|problem| Error(format!("{}: {problem}", file.path.display())))?;
+        Ok(scenario)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.format_version != FORMAT_VERSION {
             return Err(format!(
                 "format_version is {}, and this tokendyno reads {FORMAT_VERSION}",
-                scenario.format_version
+                self.format_version
             ));
         }
-        for (index, lock) in scenario.locks.iter().enumerate() {
+        for (index, lock) in self.locks.iter().enumerate() {
             let setting = &lock.setting;
             if !SETTINGS.contains(&setting.as_str()) {
                 return Err(format!(
@@ -147,7 +139,7 @@ impl Scenario {
                     SETTINGS.join(", ")
                 ));
             }
-            if scenario.locks[..index].iter().any(|earlier| earlier.setting == *setting) {
+            if self.locks[..index].iter().any(|earlier| earlier.setting == *setting) {
                 return Err(format!("locks[{index}]: {setting} is locked twice; join the two"));
             }
             if lock.fill.as_ref().is_some_and(|fill| !lock.allows(fill)) {
@@ -156,7 +148,7 @@ impl Scenario {
                 ));
             }
         }
-        Ok(scenario)
+        Ok(())
     }
 
     /// In Markdown.

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use tokendyno_plan::{Pacing, Plan, Replay, StartRange, Workload};
+use tokendyno_plan::{Pacing, Plan, Rate, Replay, StartRange, Workload};
 
 use crate::Review;
 
@@ -31,14 +31,20 @@ impl Review {
         self.setting("failed-request-threshold", &mut plan.stop.failure_share);
         self.setting("warmup-requests-per-lane", &mut plan.warmup.requests_per_lane);
         self.pacing(plan, given);
+        let is_open_loop = plan.is_open_loop();
         match &mut plan.workload {
             Workload::Traces { replay, .. } => self.replay(replay, given),
+            Workload::Prompts(_) => self.replay(&mut Replay::default(), given),
             Workload::Synthetic(synthetic) => {
                 // Without traces the dataset is at fault, and its settings need not be too.
                 let mut replay = Replay { cache_bust: synthetic.cache_bust, ..Replay::default() };
                 self.replay(&mut replay, given);
                 synthetic.cache_bust = replay.cache_bust;
             }
+        }
+        // An open loop has no lanes to start, so start points are not filled in for it.
+        if let (Workload::Traces { replay, .. }, true) = (&mut plan.workload, is_open_loop) {
+            replay.start_range.take_if(|_| !given.start_min && !given.start_max);
         }
     }
 
@@ -47,9 +53,16 @@ impl Review {
         let mut is_on_schedule = plan.is_on_schedule();
         self.setting("concurrency", &mut lanes);
         self.switch("fixed-schedule", &mut is_on_schedule);
-        plan.pacing = match is_on_schedule {
-            true => Pacing::Timestamps { max_lanes: lanes },
-            false => Pacing::ClosedLoop { lanes: lanes.unwrap_or(NonZeroU32::MIN) },
+        let stored = if let Pacing::Rate(rate) = plan.pacing { Some(rate) } else { None };
+        let mut per_second = stored.map(|rate| rate.per_second);
+        self.setting("request-rate", &mut per_second);
+        plan.pacing = match (per_second, is_on_schedule) {
+            (Some(per_second), _) => Pacing::Rate(Rate {
+                max_lanes: lanes,
+                ..stored.unwrap_or(Rate::poisson(per_second, None))
+            }),
+            (None, true) => Pacing::Timestamps { max_lanes: lanes },
+            (None, false) => Pacing::ClosedLoop { lanes: lanes.unwrap_or(NonZeroU32::MIN) },
         };
     }
 

@@ -66,11 +66,14 @@ pub enum Action {
     /// A hint that this request may fall due without notice, so its body is worth building now.
     Prepare(RequestId),
     /// Send at `due`, which is at most [`Rules::lead`] away, and report its end exactly once.
-    Send { request: RequestId, lane: u32, due: Duration },
+    /// `queued` is how long before that it had arrived, and waited for a lane.
+    Send { request: RequestId, lane: u32, due: Duration, queued: Duration },
     /// This request will never be sent, though it may have been prepared.
     Discard(RequestId),
     /// No request of this play will be sent again.
     Retire(u64),
+    /// The last reply of the warm-up is back. The measurement waits for the next `advance`.
+    WarmedUp,
     /// The warm-up, if any, is over, and the measurement starts at this time.
     Measure(Duration),
     /// End every request that is in flight.

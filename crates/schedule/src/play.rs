@@ -7,6 +7,8 @@ use crate::{Anchor, Graph, Stream};
 pub(crate) struct Play {
     pub lane: u32,
     pub in_flight: u32,
+    /// How long it waited for its lane, until its first request takes that.
+    pub queued: Duration,
     /// When the play's idle cap runs out, on the run's clock.
     pub idle_deadline: Option<Duration>,
     graph: Arc<Graph>,
@@ -45,7 +47,16 @@ impl Play {
             sent: false,
         });
         let (nodes, unfinished, origin) = (nodes.collect(), graph.requests(), graph.recorded(0));
-        Self { lane, in_flight: 0, idle_deadline: None, graph, nodes, unfinished, origin }
+        Self {
+            lane,
+            in_flight: 0,
+            queued: Duration::ZERO,
+            idle_deadline: None,
+            graph,
+            nodes,
+            unfinished,
+            origin,
+        }
     }
 
     /// Takes each stream's requests before `point` as done.
@@ -122,6 +133,10 @@ impl Play {
 
     pub fn is_sent(&self, node: u32) -> bool {
         self.nodes[node as usize].sent
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.nodes.iter().any(|node| node.sent)
     }
 
     pub fn is_over(&self) -> bool {

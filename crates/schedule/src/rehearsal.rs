@@ -8,6 +8,7 @@ use crate::{Action, Fate, Plays, RequestId, Rules, Scheduler};
 pub struct Rehearsed {
     pub request: RequestId,
     pub lane: u32,
+    pub queued: Duration,
     pub sent: Duration,
     pub ended: Duration,
     pub fate: Fate,
@@ -42,13 +43,22 @@ pub fn rehearse_with(
                 Action::Prepare(_)
                 | Action::Discard(_)
                 | Action::Retire(_)
-                | Action::Measure(_) => {}
-                Action::Send { request, lane, due } => {
+                | Action::Measure(_)
+                | Action::WarmedUp => {}
+                Action::Send { request, lane, due, queued } => {
                     let sent = due.max(now);
                     let (time, fate) = reply(request);
                     let ended = sent + time;
                     in_flight.insert((ended, log.len()));
-                    log.push(Rehearsed { request, lane, sent, ended, fate, cancelled: false });
+                    log.push(Rehearsed {
+                        request,
+                        lane,
+                        queued,
+                        sent,
+                        ended,
+                        fate,
+                        cancelled: false,
+                    });
                 }
                 Action::CancelAll => {
                     for (_, index) in std::mem::take(&mut in_flight) {

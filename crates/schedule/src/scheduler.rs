@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::play::Play;
 use crate::warmup::WarmupState;
-use crate::{Abort, Action, Anchor, Arrivals, Fate, Plays, RequestId, Rules};
+use crate::{Abort, Action, Anchor, Arrivals, Fate, Plays, RequestId, Rules, Warmup};
 
 /// With fewer ended requests, a share of failures says too little.
 const MIN_ENDED_TO_JUDGE: u64 = 10;
@@ -58,32 +58,43 @@ enum Stage {
 impl<'a> Scheduler<'a> {
     /// A closed loop: each lane starts a play as soon as its last one is over.
     pub fn new(source: &'a (dyn Plays + Sync), rules: Rules) -> Self {
-        let mut scheduler = Self::empty(source, rules);
-        for number in 0..scheduler.play_limit().min(rules.lanes.into()) {
-            let mut play = Play::start(source.graph(number), number as u32, Duration::ZERO);
-            source.start_point(number).into_iter().for_each(|point| play.skip_to(point));
-            scheduler.plays.insert(number, play);
-            scheduler.next_play += 1;
-        }
-        scheduler.warmup =
-            Some(WarmupState::new(&rules, &scheduler.plays)).filter(WarmupState::is_needed);
-        if scheduler.warmup.is_none() {
-            scheduler.begin_measuring(Duration::ZERO);
-        }
-        scheduler
+        let scheduler = Self::empty(source, rules);
+        let lanes = scheduler.play_limit().min(rules.lanes.into());
+        scheduler.open(lanes)
     }
 
-    /// An open loop, with no warm-up: a play starts at its arrival, or else when a lane is free.
+    /// An open loop: a play starts at its arrival, or else when a lane is free. A warm-up is a closed loop.
     pub fn with_arrivals(
         source: &'a (dyn Plays + Sync),
         rules: Rules,
         arrivals: Arrivals<'a>,
     ) -> Self {
+        let Warmup { requests, requests_per_lane, duration, .. } = rules.warmup;
+        let cap = Some(rules.lanes.into()).filter(|_| rules.lanes < u32::MAX);
+        let lanes = requests.into_iter().chain(cap).min().unwrap_or(1);
+        let has_warmup = requests.is_some() || requests_per_lane.is_some() || duration.is_some();
         let mut scheduler =
-            Self { arrivals: Some(arrivals.peekable()), ..Self::empty(source, rules) };
-        scheduler.begin_measuring(Duration::ZERO);
-        scheduler.admit_arrivals(rules.lead);
+            Self { arrivals: Some(arrivals.peekable()), ..Self::empty(source, rules) }
+                .open(if has_warmup { lanes } else { 0 });
+        if !has_warmup {
+            scheduler.admit_arrivals(rules.lead);
+        }
         scheduler
+    }
+
+    fn open(mut self, lanes: u64) -> Self {
+        for number in 0..lanes {
+            let mut play = Play::start(self.source.graph(number), number as u32, Duration::ZERO);
+            self.source.start_point(number).into_iter().for_each(|point| play.skip_to(point));
+            self.plays.insert(number, play);
+        }
+        self.next_play = lanes;
+        self.warmup =
+            Some(WarmupState::new(&self.rules, &self.plays)).filter(WarmupState::is_needed);
+        if self.warmup.is_none() {
+            self.begin_measuring(Duration::ZERO);
+        }
+        self
     }
 
     fn empty(source: &'a (dyn Plays + Sync), rules: Rules) -> Self {
@@ -115,6 +126,10 @@ impl<'a> Scheduler<'a> {
         let primers =
             self.warmup.iter().flat_map(|warmup| warmup.opening_requests(self.rules.lead));
         due.map(|&(_, id)| id).chain(primers).map(|id| (id, self.plays[&id.play].lane)).collect()
+    }
+
+    pub fn is_warming_up(&self) -> bool {
+        self.warmup.is_some()
     }
 
     pub fn in_flight(&self) -> u64 {
@@ -229,6 +244,7 @@ impl<'a> Scheduler<'a> {
     pub fn next_wake(&mut self) -> Option<Duration> {
         let lead = self.rules.lead;
         match (self.stage, &self.warmup) {
+            (Stage::Sending, Some(warmup)) if warmup.is_over => Some(Duration::ZERO),
             (Stage::Sending, Some(warmup)) => {
                 warmup.next_primer().map(|due| due.saturating_sub(lead)).or(warmup.grace_end())
             }
@@ -246,20 +262,41 @@ impl<'a> Scheduler<'a> {
 
     fn warm_up(&mut self, now: Duration, actions: &mut Vec<Action>) {
         let Some(warmup) = &mut self.warmup else { return };
+        if warmup.is_over {
+            self.warmup = None;
+            // The lead gives the first requests their time to be built.
+            return self.begin_measuring(now + self.rules.lead);
+        }
         let is_quiet = self.counts.in_flight == 0;
         self.counts.in_flight +=
             warmup.send(&mut self.plays, (now, self.rules.lead), is_quiet, actions);
         if self.counts.in_flight == 0 && !warmup.is_priming() {
-            self.warmup = None;
-            // The lead gives the first requests their time to be built.
-            self.begin_measuring(now + self.rules.lead);
+            warmup.is_over = true;
+            actions.push(Action::WarmedUp);
         } else if warmup.grace_end().is_some_and(|end| now >= end) {
             self.give_up(Abort::WarmupTimedOut);
         }
     }
 
+    /// In an open loop every measured play has an arrival, so those of the warm-up end here.
+    fn clear_lanes(&mut self) {
+        while self
+            .plays
+            .last_entry()
+            .is_some_and(|last| *last.key() + 1 == self.next_play && !last.get().has_begun())
+        {
+            self.plays.pop_last();
+            self.next_play -= 1;
+        }
+        self.pending.extend(std::mem::take(&mut self.plays).into_keys().map(Action::Retire));
+        self.counts.warmup_plays = self.next_play;
+    }
+
     /// Streams keep their recorded distances, and the earliest that is free leaves at once.
     fn begin_measuring(&mut self, at: Duration) {
+        if self.arrivals.is_some() {
+            self.clear_lanes();
+        }
         let earliest = |play: &Play| play.armed().map(|(node, _)| play.offset(node)).min();
         let earliest_of_all = self.plays.values().filter_map(earliest).min();
         for (&number, play) in &mut self.plays {
@@ -295,20 +332,20 @@ impl<'a> Scheduler<'a> {
     }
 
     fn free_lane(&mut self, lane: u32, at: Duration) {
-        if self.arrivals.is_some() {
+        if self.arrivals.is_some() && self.warmup.is_none() {
             self.free_lanes.push((lane, at));
         } else if self.stage == Stage::Sending && self.next_play < self.play_limit() {
             self.start_play(lane, at);
         }
     }
 
-    fn start_play(&mut self, lane: u32, at: Duration) {
+    fn start_play(&mut self, lane: u32, at: Duration) -> &mut Play {
         let number = self.next_play;
         self.next_play += 1;
         let (graph, at) = (self.source.graph(number), at + self.skipped);
         let mut arm = arm(&mut self.timers, &mut self.warmup, number);
         graph.roots().for_each(|node| arm(node, at));
-        self.plays.insert(number, Play::start(graph, lane, at));
+        self.plays.entry(number).or_insert(Play::start(graph, lane, at))
     }
 
     /// The next arrival, if a lane could take it.
@@ -327,10 +364,10 @@ impl<'a> Scheduler<'a> {
         {
             self.arrivals.iter_mut().for_each(|arrivals| _ = arrivals.next());
             let (lane, freed) = self.free_lanes.pop().unwrap_or((self.plays.len() as u32, arrival));
-            self.start_play(lane, arrival.max(freed));
+            self.start_play(lane, arrival.max(freed)).queued = freed.saturating_sub(arrival);
         }
         if self.arrivals.as_mut().is_some_and(|arrivals| arrivals.peek().is_none()) {
-            self.rules.limits.plays = Some(self.next_play);
+            self.rules.limits.plays = Some(self.next_play - self.counts.warmup_plays);
         }
         if self.next_play >= self.play_limit() {
             self.arrivals = None;
@@ -367,7 +404,12 @@ impl<'a> Scheduler<'a> {
             && let Some((timer, request)) = self.timers.pop_first()
         {
             let play = self.plays.get_mut(&request.play).expect("timers belong to running plays");
-            actions.push(Action::Send { request, lane: play.lane, due });
+            actions.push(Action::Send {
+                request,
+                lane: play.lane,
+                due,
+                queued: std::mem::take(&mut play.queued),
+            });
             play.sent(request.node, self.rules.lead, |node| {
                 actions.push(Action::Prepare(RequestId { node, ..request }));
             });

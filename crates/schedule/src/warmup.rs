@@ -17,6 +17,7 @@ pub(crate) struct WarmupState {
     sent_by_lane: Vec<u32>,
     sent_turns: u64,
     last_sent: Option<Duration>,
+    pub is_over: bool,
 }
 
 fn id(play: u64, node: u32) -> RequestId {
@@ -46,6 +47,7 @@ impl WarmupState {
             sent_by_lane: vec![0; plays.len()],
             sent_turns: 0,
             last_sent: None,
+            is_over: false,
         }
     }
 
@@ -83,7 +85,12 @@ impl WarmupState {
             self.turns_began.get_or_insert(now);
         }
         while let Some((due, request)) = self.primers.pop_if(|(due, _)| *due <= now + lead) {
-            actions.push(Action::Send { request, lane: plays[&request.play].lane, due });
+            actions.push(Action::Send {
+                request,
+                lane: plays[&request.play].lane,
+                due,
+                queued: Duration::ZERO,
+            });
             self.last_sent = Some(due);
         }
         while let Some(began) = self.turns_began
@@ -98,7 +105,12 @@ impl WarmupState {
                 && self.rules.requests.is_none_or(|quota| self.sent_turns < quota)
                 && self.rules.duration.is_none_or(|duration| now < began + duration);
             if has_room {
-                actions.push(Action::Send { request: id(number, node), lane: play.lane, due: now });
+                actions.push(Action::Send {
+                    request: id(number, node),
+                    lane: play.lane,
+                    due: now,
+                    queued: Duration::ZERO,
+                });
                 self.sent_by_lane[play.lane as usize] += 1;
                 (self.sent_turns, self.last_sent) = (self.sent_turns + 1, Some(now));
                 play.sent(node, Duration::ZERO, |_| {});

@@ -110,8 +110,12 @@ fn what_can_fall_due_without_notice_is_prepared() {
     scheduler.advance(secs(0), &mut actions);
     scheduler.ended(RequestId::new(0, 0), secs(2), Fate::Answered);
     scheduler.advance(secs(2), &mut actions);
-    let send =
-        |node, due| Action::Send { request: RequestId::new(0, node), lane: 0, due: secs(due) };
+    let send = |node, due| Action::Send {
+        request: RequestId::new(0, node),
+        lane: 0,
+        due: secs(due),
+        queued: secs(0),
+    };
     let prepare = |play, node| Action::Prepare(RequestId::new(play, node));
     assert_eq!(
         actions,

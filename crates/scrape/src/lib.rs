@@ -52,7 +52,8 @@ impl Scraper {
                 Secrets::default()
             };
             let is_named = plan.scraping.urls.iter().any(|base| is_under(base));
-            let pages = Pages::new(url.starts_with("https"), secrets, TIMEOUT);
+            let roots = tokendyno_http::roots_for(url.starts_with("https"), plan.target.insecure);
+            let pages = Pages::new(roots.as_deref(), secrets, TIMEOUT);
             let endpoint = Endpoint {
                 index,
                 url,

@@ -6,7 +6,10 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use serde_json::Value;
 
+use tokendyno_plan::Api;
+
 use crate::ReplyShape;
+use crate::typed::TypedEvents;
 
 pub(crate) struct Usage {
     pub prompt: u32,
@@ -15,7 +18,7 @@ pub(crate) struct Usage {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Channel {
+pub(crate) enum Channel {
     Completion,
     Reasoning,
     Content,
@@ -28,16 +31,15 @@ pub(crate) struct Chunks {
     opening: String,
     is_chat: bool,
     shape: ReplyShape,
+    /// For the APIs that have other shapes.
+    typed: Option<TypedEvents>,
 }
 
 impl Chunks {
-    pub fn new(
-        number: u64,
-        model: &str,
-        is_chat: bool,
-        is_stream: bool,
-        shape: ReplyShape,
-    ) -> Self {
+    pub fn new(number: u64, model: &str, api: Api, is_stream: bool, shape: ReplyShape) -> Self {
+        let is_chat = api.takes_messages();
+        let typed = matches!(api, Api::Responses | Api::Messages)
+            .then(|| TypedEvents::new(api == Api::Messages, number, model));
         let (id, object) = match (is_chat, is_stream) {
             (true, true) => ("chatcmpl", "chat.completion.chunk"),
             (true, false) => ("chatcmpl", "chat.completion"),
@@ -48,7 +50,7 @@ impl Chunks {
         let opening = format!(
             r#"{{"id":"{id}-{number:016x}","object":"{object}","created":{created},"model":{model},"choices":["#
         );
-        Self { opening, is_chat, shape }
+        Self { opening, is_chat, shape, typed }
     }
 
     /// Where the chunk that starts at token `start` must end, since a chunk has one kind.
@@ -61,18 +63,35 @@ impl Chunks {
         }
     }
 
+    /// Such a stream always has usage, and no `[DONE]`.
+    pub fn is_typed(&self) -> bool {
+        self.typed.is_some()
+    }
+
     pub fn role(&self, usage: Option<Usage>) -> Option<Bytes> {
+        if let Some(typed) = &self.typed {
+            return Some(typed.opening(usage));
+        }
         let choice = r#"{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}"#;
         self.is_chat.then(|| self.event(usage, |json| json.push_str(choice)))
     }
 
     pub fn output(
-        &self,
+        &mut self,
         words: &[String],
         tokens: Range<u32>,
         finish: Option<&str>,
         usage: Option<Usage>,
     ) -> Bytes {
+        let channel = self.channel(tokens.start);
+        if let Some(typed) = &mut self.typed {
+            return typed.output(
+                channel,
+                &tokens
+                    .map(|token| words[token as usize % words.len()].as_str())
+                    .collect::<String>(),
+            );
+        }
         self.event(usage, |json| {
             json.push_str(if self.is_chat { r#"{"index":0,"delta":{"# } else { r#"{"index":0,"# });
             self.push_output(json, words, tokens);
@@ -80,25 +99,35 @@ impl Chunks {
         })
     }
 
-    pub fn final_usage(&self, usage: Usage) -> Bytes {
-        self.event(Some(usage), |_| {})
+    pub fn closing(&self, finish: &str, usage: Option<Usage>) -> Option<Bytes> {
+        match &self.typed {
+            Some(typed) => Some(typed.closing(finish, usage)),
+            None => usage.map(|usage| self.event(Some(usage), |_| {})),
+        }
     }
 
     pub fn whole(
-        &self,
+        &mut self,
         words: &[String],
         tokens: u32,
         finish: &str,
         usage: Option<Usage>,
     ) -> Bytes {
+        let reasoning = self.reasoning_within(tokens);
+        let parts = [0..reasoning, reasoning..tokens].into_iter().filter(|part| !part.is_empty());
+        if self.is_typed() {
+            parts.clone().for_each(|part| _ = self.output(words, part, None, None));
+        }
+        if let Some(typed) = &self.typed {
+            return typed.whole(Some(finish), usage).to_string().into();
+        }
         let mut json = self.opening.clone();
         json.push_str(if self.is_chat {
             r#"{"index":0,"message":{"role":"assistant""#
         } else {
             r#"{"index":0"#
         });
-        let reasoning = self.reasoning_within(tokens);
-        for part in [0..reasoning, reasoning..tokens].into_iter().filter(|part| !part.is_empty()) {
+        for part in parts {
             json.push(',');
             self.push_output(&mut json, words, part);
         }

@@ -14,6 +14,7 @@ mod reply;
 mod request;
 mod routes;
 mod send_log;
+mod typed;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};

@@ -124,29 +124,31 @@ impl Reply {
 
     fn poll_event(&mut self, context: &mut Context) -> Poll<Option<Bytes>> {
         let StreamOptions { include_usage, continuous_usage_stats } = self.outline.options;
+        let (is_typed, finish_reason) = (self.chunks.is_typed(), self.outline.finish_reason);
         let running_usage = include_usage && continuous_usage_stats;
         loop {
             let (event, next) = match self.stage {
                 // As in vLLM, the role comes with the first token, not before it.
                 Stage::Role => {
                     ready!(self.poll_chunk(context));
-                    (self.chunks.role(self.usage(running_usage)), Stage::Output)
+                    (self.chunks.role(self.usage(running_usage || is_typed)), Stage::Output)
                 }
                 Stage::Output => {
                     let tokens = self.sent_tokens..ready!(self.poll_chunk(context));
                     self.count_chunk(tokens.end);
-                    let finish =
-                        (tokens.end == self.outline.tokens).then_some(self.outline.finish_reason);
+                    let finish = (tokens.end == self.outline.tokens).then_some(finish_reason);
                     let words = &self.progress.model.words;
                     let event =
                         self.chunks.output(words, tokens, finish, self.usage(running_usage));
                     (Some(event), if finish.is_some() { Stage::Usage } else { Stage::Output })
                 }
                 Stage::Usage => (
-                    self.usage(include_usage).map(|usage| self.chunks.final_usage(usage)),
+                    self.chunks.closing(finish_reason, self.usage(include_usage || is_typed)),
                     Stage::Done,
                 ),
-                Stage::Done => (Some(Bytes::from_static(b"data: [DONE]\n\n")), Stage::Over),
+                Stage::Done => {
+                    ((!is_typed).then_some(Bytes::from_static(b"data: [DONE]\n\n")), Stage::Over)
+                }
                 Stage::Over => return Poll::Ready(None),
             };
             self.stage = next;

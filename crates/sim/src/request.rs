@@ -1,7 +1,7 @@
 //! Reads a request's JSON, and tokenizes its prompt.
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokendyno_tokenizer::{Chat, Error, Tokenizer};
 
 #[derive(Deserialize)]
@@ -9,11 +9,16 @@ struct Fields {
     model: Option<String>,
     messages: Option<Vec<Value>>,
     prompt: Option<Value>,
+    /// The Responses API's messages.
+    input: Option<Value>,
+    #[serde(alias = "instructions")]
+    system: Option<Value>,
     tools: Option<Vec<Value>>,
     chat_template_kwargs: Option<Map<String, Value>>,
     add_generation_prompt: Option<bool>,
     add_special_tokens: Option<bool>,
     max_tokens: Option<u32>,
+    #[serde(alias = "max_output_tokens")]
     max_completion_tokens: Option<u32>,
     min_tokens: Option<u32>,
     ignore_eos: Option<bool>,
@@ -42,7 +47,14 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn parse(body: &[u8], tokenizer: &Tokenizer) -> Result<Self, String> {
-        let fields: Fields = serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        let mut fields: Fields = serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        fields.messages = fields.messages.or(fields.input.map(|input| match input {
+            Value::Array(messages) => messages,
+            text => vec![json!({ "role": "user", "content": text })],
+        }));
+        if let (Some(messages), Some(system)) = (&mut fields.messages, fields.system) {
+            messages.insert(0, json!({ "role": "system", "content": system }));
+        }
         let is_chat = fields.messages.is_some();
         let ids = match (fields.messages, fields.prompt) {
             (Some(mut messages), _) => {

@@ -9,6 +9,7 @@ use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
+use tokendyno_plan::Api;
 
 use crate::OWNER;
 use crate::cache::{Demand, block_hashes};
@@ -73,13 +74,18 @@ async fn route(model: &Rc<Model>, request: hyper::Request<Incoming>) -> Result<R
             let limit = config.context_limit;
             Ok(json_response(&json!({ "count": ids.len(), "max_model_len": limit, "tokens": ids })))
         }
-        (&Method::POST, "/v1/chat/completions" | "/v1/completions") => {
+        (&Method::POST, "/start_profile" | "/stop_profile") => {
+            Ok(response("text/plain", Either::Left(Full::default())))
+        }
+        (&Method::POST, _)
+            if let Some(api) = Api::ALL.into_iter().find(|api| api.route() == path) =>
+        {
             let (request, hashes) = parse(model, body).await?;
-            if request.is_chat != path.contains("chat") {
+            if request.is_chat != api.takes_messages() {
                 return Err(bad_request("Chat takes messages, and completions take a prompt."));
             }
             let id = head.headers.get("x-request-id").and_then(|id| id.to_str().ok());
-            generate(model, request, hashes, id.map(Into::into), arrived).await
+            generate(model, api, request, hashes, id.map(Into::into), arrived).await
         }
         _ => Err(Refusal(
             StatusCode::NOT_FOUND,
@@ -102,6 +108,7 @@ async fn parse(model: &Model, body: Bytes) -> Result<(Request, Vec<u64>), Refusa
 
 async fn generate(
     model: &Rc<Model>,
+    api: Api,
     request: Request,
     hashes: Vec<u64>,
     request_id: Option<String>,
@@ -134,7 +141,7 @@ async fn generate(
 
     model.metrics.borrow_mut().requests += 1;
     let number = model.metrics.borrow().requests;
-    let chunks = Chunks::new(number, name, request.is_chat, request.stream.is_some(), config.reply);
+    let chunks = Chunks::new(number, name, api, request.stream.is_some(), config.reply);
     let outline =
         Outline { request_id, tokens, finish_reason, options: request.stream.unwrap_or_default() };
     let progress = model.submit(Demand { hashes, prompt_tokens, output_tokens: tokens }, arrived);

@@ -4,6 +4,7 @@ mod commands;
 mod measure;
 mod output;
 mod preflight;
+mod profiler;
 mod recorder;
 mod requests;
 mod sources;
@@ -15,8 +16,9 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use clap::{Args, Parser, Subcommand};
+use tokendyno_compat::serving::Dialect;
 
-use crate::commands::{demo, profile, report, run, scenario, sim, tokenizer};
+use crate::commands::{demo, profile, report, run, scenario, serving, sim, tokenizer};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -39,7 +41,9 @@ struct Cli {
 
 const AFTER_HELP: &str = "\
 In place of other tools, with their flags, files and exit codes:
-  profile    aiperf profile
+  profile            aiperf profile
+  benchmark-serving  InferenceX's benchmark_serving.py
+  bench serve        vllm bench serve
 
 Exit codes: 0 passed, 1 ran but failed its verdict, 2 refused before any load, 130 interrupted.";
 
@@ -49,11 +53,24 @@ enum Command {
     Run(Box<run::Flags>),
     Report(report::Flags),
     Scenario(scenario::Flags),
+    /// Print the JSON Schema of a plan's file
+    Schema,
     Tokenizer(Box<tokenizer::Flags>),
     Sim(Box<sim::Flags>),
     // A replaced tool's command reads its own flags, since its errors and exit codes are that tool's.
     #[command(hide = true, disable_help_flag = true)]
     Profile(Arguments),
+    #[command(hide = true, disable_help_flag = true, alias = "benchmark_serving")]
+    BenchmarkServing(Arguments),
+    #[command(hide = true, subcommand)]
+    Bench(Bench),
+}
+
+#[derive(Subcommand)]
+enum Bench {
+    /// In place of `vllm bench serve`
+    #[command(disable_help_flag = true)]
+    Serve(Arguments),
 }
 
 #[derive(Args)]
@@ -84,6 +101,16 @@ fn main() -> ExitCode {
         Command::Report(flags) => report::execute(&flags),
         Command::Scenario(flags) => scenario::execute(&flags),
         Command::Profile(arguments) => Ok(profile::execute(&arguments.all)),
+        Command::BenchmarkServing(arguments) => {
+            Ok(serving::execute(Dialect::InferenceX, &arguments.all))
+        }
+        Command::Bench(Bench::Serve(arguments)) => {
+            Ok(serving::execute(Dialect::Vllm, &arguments.all))
+        }
+        Command::Schema => {
+            output::result(&format!("{:#}\n", tokendyno_plan::Plan::schema().as_value()));
+            Ok(Exit::Passed)
+        }
         Command::Tokenizer(flags) => tokenizer::execute(&flags),
         Command::Sim(flags) => sim::execute(*flags),
     };

@@ -15,6 +15,7 @@ use tokendyno_scrape::Scraper;
 use tokendyno_workload::Playbook;
 
 use crate::preflight::{Order, Ready};
+use crate::profiler::Profiler;
 use crate::recorder::Recorder;
 use crate::requests::PlannedRequests;
 use crate::watch::{MAX_UNWRITTEN_RECORDS, Relay, Shared, Watch};
@@ -40,6 +41,7 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
     let requests = PlannedRequests::new(&playbook, plan, secrets, saved);
     let scrapes = plan.scraping.enabled.then(|| run.create_scrapes()).transpose()?;
     let scraper = scrapes.map(|log| Scraper::start(plan, secrets, log)).transpose()?;
+    let profiler = Profiler::new(plan, secrets);
     let (sender, records) = crossbeam_channel::bounded(MAX_UNWRITTEN_RECORDS);
     let mut watch = Watch {
         run: &run,
@@ -62,6 +64,7 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
             shared: &shared,
             records: sender,
             scraper: scraper.as_ref(),
+            profiler: &profiler,
             watcher: thread::current(),
         };
         let (options, scheduler, requests) = (&options, scheduler(plan, &playbook), &requests);
@@ -71,6 +74,7 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
         let finished = engine.join().expect("the engine does not panic");
         watched.and_then(|()| watch.write_end(&finished?))
     });
+    profiler.stop();
     let scraped = scraper.map_or(Ok(()), |scraper| scraper.finish(plan.scraping.settle.get()));
     Ok(Measured { trouble: result.and(scraped.map_err(Into::into)).err(), run })
 }
@@ -109,13 +113,22 @@ fn scheduler<'a>(plan: &Plan, playbook: &'a Playbook) -> Scheduler<'a> {
         Pacing::Timestamps { .. } => {
             Scheduler::with_arrivals(playbook, rules, Box::new(playbook.arrivals().into_iter()))
         }
+        Pacing::Rate(rate) => Scheduler::with_arrivals(
+            playbook,
+            rules,
+            Box::new(tokendyno_workload::arrivals(rate, plan.stop, plan.seed)),
+        ),
     }
 }
 
 fn rules(plan: &Plan) -> Rules {
     let replay = plan.workload.replay();
     let idle_caps = replay.map(|replay| IdleCaps {
-        system: replay.system_idle_cap.map(Seconds::get),
+        // Skipping idle time would raise a rate.
+        system: replay
+            .system_idle_cap
+            .map(Seconds::get)
+            .filter(|_| !matches!(plan.pacing, Pacing::Rate(_))),
         play: replay.trace_idle_cap.map(Seconds::get),
     });
     let limits = Limits {
@@ -130,7 +143,7 @@ fn rules(plan: &Plan) -> Rules {
         requests: plan.warmup.requests.map(u64::from),
         duration: plan.warmup.duration.map(Seconds::get),
         grace: plan.warmup.grace.map(Seconds::get),
-        roots_must_succeed: replay.is_some(),
+        roots_must_succeed: replay.is_some() && !plan.is_open_loop(),
         burst: replay.is_some_and(|replay| replay.burst_starts),
     };
     let (lanes, idle_caps) = (plan.lanes().unwrap_or(u32::MAX), idle_caps.unwrap_or_default());

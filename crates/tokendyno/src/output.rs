@@ -3,8 +3,8 @@
 use std::io::{Write, stderr, stdout};
 
 use tokendyno_analysis::Summary;
-use tokendyno_record::{Ending, RunDirectory};
-use tokendyno_report::{printable, render_summary};
+use tokendyno_record::{Ending, RunDirectory, StoredPlan};
+use tokendyno_report::{describe_plan, printable, render_summary};
 
 use crate::Exit;
 
@@ -21,19 +21,30 @@ pub fn error(error: &anyhow::Error) {
     format!("{error:#}").lines().for_each(|line| status(&format!("error: {}", printable(line))));
 }
 
-/// Derives a run's summary, stores it and prints it.
-pub fn publish(run: &RunDirectory, as_json: bool) -> anyhow::Result<Summary> {
+/// Derives a run's summary and stores it.
+pub fn summarize(run: &RunDirectory) -> anyhow::Result<Summary> {
     let summary = tokendyno_analysis::summarize(run)?;
+    if let Err(error) = run.write_summary(&summary) {
+        status(&format!("warning: {error}; `tokendyno report` rebuilds it from the records"));
+    }
+    Ok(summary)
+}
+
+/// And prints it.
+pub fn publish(run: &RunDirectory, as_json: bool) -> anyhow::Result<Summary> {
+    let summary = summarize(run)?;
     if as_json {
         result(&RunDirectory::file_text(&summary));
     } else {
         result(&render_summary(&run.plan()?, &summary));
         result(&format!("{:<12}{}\n", "Results", printable(&run.path().to_string_lossy())));
     }
-    if let Err(error) = run.write_summary(&summary) {
-        status(&format!("warning: {error}; `tokendyno report` rebuilds it from the records"));
-    }
     Ok(summary)
+}
+
+pub fn dry_run(stored: &StoredPlan) -> Exit {
+    result(&format!("{}\nDry run: all that needs no server is in order.\n", describe_plan(stored)));
+    Exit::Passed
 }
 
 pub fn exit_for(summary: &Summary) -> Exit {

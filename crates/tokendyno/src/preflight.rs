@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use tokendyno_engine::Endpoint;
 use tokendyno_http::{ServedModel, Server};
 use tokendyno_plan::{
-    Api, BaseUrl, CacheBust, Pacing, Plan, Secrets, TraceFormat, TraceSource, Workload,
+    BaseUrl, CacheBust, Pacing, Plan, Seconds, Secrets, TraceFormat, TraceSource, Workload,
 };
 use tokendyno_record::{DatasetFacts, RunDirectory, ScenarioFacts, StoredPlan};
 use tokendyno_report::Progress;
@@ -22,6 +22,7 @@ use crate::sources;
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Descriptors for everything but connections.
 const SPARE_DESCRIPTORS: u64 = 64;
+const DEFAULT_DURATION: Seconds = Seconds::whole(60);
 const MIN_DEFAULT_REQUESTS: u64 = 100;
 const DEFAULT_REQUESTS_PER_LANE: u64 = 10;
 
@@ -104,14 +105,19 @@ pub fn prepare(order: &Order) -> Result<Ready> {
         let text = (!plan.tokenizer.is_empty()).then(|| problems.check(load_text(&plan))).flatten();
         (problems.check(dataset.join().expect("loading does not panic")), servers, text)
     });
-    let dataset = dataset.map(|(dataset, detected)| {
+    let dataset = dataset.map(|(mut dataset, detected)| {
+        if let (Dataset::Prompts(list), Some((tokenizer, _))) = (&mut dataset, &text) {
+            problems.check(list.measure(tokenizer, plan.stop.requests.map(u64::from)));
+        }
         detected.apply(&mut plan);
         problems.check(check_wrap(&plan, &dataset));
         dataset
     });
     if let (Some(Dataset::Synthetic(synthetic)), Some(servers)) = (&dataset, &servers) {
-        problems
-            .check(check_fit(synthetic.input_tokens.get(), context_limit(&plan, &servers.served)));
+        problems.check(check_fit(
+            synthetic.input_tokens.get() + synthetic.prefix_tokens,
+            context_limit(&plan, &servers.served),
+        ));
     }
     let (Some(dataset), Some(Servers { endpoints, served }), Some((tokenizer, pool)), []) =
         (dataset, servers, text, &problems.0[..])
@@ -137,7 +143,7 @@ pub fn prepare(order: &Order) -> Result<Ready> {
     if let Some(earlier) = &order.earlier {
         stored.findings.extend(changes_since(earlier, &stored));
     }
-    let playbook = Playbook::new(dataset, pool, &stored.plan.workload, stored.plan.seed, salt);
+    let playbook = Playbook::for_plan(dataset, pool, &stored.plan, salt)?;
     Ok(Ready { stored, playbook, tokenizer, endpoints })
 }
 
@@ -161,7 +167,7 @@ fn reach_servers(order: &Order) -> Result<Servers> {
     let (deadline, mut servers) = (Instant::now() + order.wait, Servers::default());
     for url in order.plan.target.urls() {
         let (endpoint, served) = loop {
-            let reached = reach_server(url, &order.secrets);
+            let reached = reach_server(url, order);
             let is_up = |(_, served): &(_, Vec<_>)| {
                 !served.is_empty() && unlisted_model(&order.plan.target.models, served).is_none()
             };
@@ -177,9 +183,15 @@ fn reach_servers(order: &Order) -> Result<Servers> {
     Ok(servers)
 }
 
-fn reach_server(url: &BaseUrl, secrets: &Secrets) -> Result<(Endpoint, Vec<ServedModel>)> {
-    let roots = if url.is_https() { tokendyno_http::system_roots() } else { Vec::new() };
-    Ok((Endpoint::resolve(url, &roots)?, Server::new(url, secrets, &roots).models()?))
+fn reach_server(
+    url: &BaseUrl,
+    Order { plan, secrets, .. }: &Order,
+) -> Result<(Endpoint, Vec<ServedModel>)> {
+    let roots = tokendyno_http::roots_for(url.is_https(), plan.target.insecure);
+    Ok((
+        Endpoint::resolve(url, roots.as_deref())?,
+        Server::of(url, &plan.target, secrets).models()?,
+    ))
 }
 
 fn choose_models(plan: &mut Plan, served: &[ServedModel]) -> Result<()> {
@@ -253,15 +265,25 @@ fn load_dataset(order: &Order) -> Result<(Dataset, Detected)> {
 
 fn load_text(plan: &Plan) -> Result<(Arc<Tokenizer>, TextPool)> {
     let text = match &plan.corpus {
-        Some(path) => tokendyno_workload::read_text(&sources::dataset_path(path, None)?)?,
-        None => tokendyno_workload::generated_text(plan.seed),
+        Some(path) => Some(tokendyno_workload::read_text(&sources::dataset_path(path, None)?)?),
+        None => {
+            (!plan.framing.vocabulary_text).then(|| tokendyno_workload::generated_text(plan.seed))
+        }
     };
     let tokenizer = Arc::new(sources::load_tokenizer(&plan.tokenizer)?);
     ensure!(
-        !plan.client.count_template || tokenizer.can_chat(),
-        "this tokenizer has no chat template to count with; leave out --apply-chat-template"
+        tokenizer.can_chat()
+            || !(plan.client.count_template
+                || plan.framing.template.as_ref().is_some_and(|own| own.source.is_none())),
+        "this tokenizer has no chat template; give the chat model's tokenizer, or leave out the flag that applies one"
     );
-    let pool = TextPool::new(Arc::clone(&tokenizer), &text, plan.seed)?;
+    let pool = |text: &str| TextPool::new(Arc::clone(&tokenizer), text, plan.seed);
+    let pool = match text {
+        Some(text) => pool(&text),
+        // A tiny vocabulary has too few phrases to keep prompts apart.
+        None => pool(&tokendyno_workload::vocabulary_text(&tokenizer)?)
+            .or_else(|_| pool(&tokendyno_workload::generated_text(plan.seed))),
+    }?;
     Ok((tokenizer, pool))
 }
 
@@ -272,7 +294,7 @@ fn check_wrap(plan: &Plan, dataset: &Dataset) -> Result<()> {
     let can_wrap = plan
         .workload
         .replay()
-        .is_some_and(|replay| replay.allow_wrap || replay.cache_bust != CacheBust::None);
+        .is_none_or(|replay| replay.allow_wrap || replay.cache_bust != CacheBust::None);
     ensure!(
         can_wrap || lanes.get() as usize <= traces,
         "{lanes} lanes would share {traces} traces, and hit each other's cache; \
@@ -296,15 +318,27 @@ fn check_fit(input_tokens: u32, limit: Option<u64>) -> Result<()> {
 }
 
 fn set_default_limit(plan: &mut Plan, dataset: &Dataset) {
-    let lanes = u64::from(plan.lanes().filter(|_| !plan.is_on_schedule()).unwrap_or(1));
-    let stop = &mut plan.stop;
-    if stop.duration.is_none() && stop.requests.is_none() && stop.plays.is_none() {
-        match dataset.traces() {
-            Some(traces) => stop.plays = NonZeroU64::new(lanes.max(traces as u64)),
-            None => {
-                stop.requests =
-                    NonZeroU64::new(MIN_DEFAULT_REQUESTS.max(lanes * DEFAULT_REQUESTS_PER_LANE))
-            }
+    let lanes = u64::from(plan.lanes().filter(|_| !plan.is_open_loop()).unwrap_or(1));
+    let (stop, traces) = (&mut plan.stop, dataset.traces().map(|count| count as u64));
+    let is_unlimited = stop.duration.is_none() && stop.requests.is_none() && stop.plays.is_none();
+    match (&plan.workload, plan.pacing) {
+        (Workload::Prompts(file), _) if is_unlimited || !file.may_repeat => {
+            stop.requests = stop.requests.into_iter().chain(traces.and_then(NonZeroU64::new)).min();
+        }
+        _ if !is_unlimited => {}
+        (Workload::Traces { replay, .. }, _) => {
+            stop.plays = traces.and_then(|count| {
+                NonZeroU64::new(if replay.selection.max_traces.is_some() {
+                    count
+                } else {
+                    lanes.max(count)
+                })
+            })
+        }
+        (_, Pacing::Rate(_)) => stop.duration = Some(DEFAULT_DURATION),
+        _ => {
+            stop.requests =
+                NonZeroU64::new(MIN_DEFAULT_REQUESTS.max(lanes * DEFAULT_REQUESTS_PER_LANE))
         }
     }
 }
@@ -338,7 +372,10 @@ fn findings(
     if !pool.splices_exactly() {
         findings.push("This tokenizer merges across words, so each prompt is encoded and adjusted, which is slow.".into());
     }
-    if plan.target.api == Api::Chat && !pool.adds_up_in_chat() {
+    if plan.target.api.takes_messages() && plan.framing.template.is_some() {
+        findings.push("The chat template is applied here and again by the server; the completions API would take it once.".into());
+    }
+    if plan.target.api.takes_messages() && !pool.adds_up_in_chat() {
         findings.push("The chat template merges with the text of messages, so the server's counts will vary by a few tokens.".into());
     }
     findings

@@ -2,9 +2,9 @@
 
 use std::sync::Mutex;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokendyno_engine::{BuildError, Requests};
-use tokendyno_plan::{Api, Plan, Secrets};
+use tokendyno_plan::{Plan, Secrets};
 use tokendyno_record::{LogWriter, Outcome, Phase, Record, Request, SavedBody, TracePlace};
 use tokendyno_schedule::RequestId;
 use tokendyno_tokenizer::Chat;
@@ -44,7 +44,7 @@ impl<'a> PlannedRequests<'a> {
         let given = field("messages").and_then(Value::as_array);
         let (mut messages, mut tokens) =
             (prompt.escaped_messages().len(), prompt.tokens() as usize);
-        if messages == 0 {
+        if messages == 0 && prompt.ids.is_none() {
             let contents = given
                 .into_iter()
                 .flatten()
@@ -59,7 +59,7 @@ impl<'a> PlannedRequests<'a> {
                 texts.map(|text| tokenizer.count(text)).sum::<Result<_, _>>()?,
             );
         }
-        let templated = (self.plan.client.count_template && self.plan.target.api == Api::Chat)
+        let templated = (self.plan.client.count_template && self.plan.target.api.takes_messages())
             .then(|| {
                 let own = || {
                     prompt
@@ -74,6 +74,15 @@ impl<'a> PlannedRequests<'a> {
                 })
             });
         Ok((messages as u32, tokens as u32, templated.transpose()?.map(|ids| ids.len() as u32)))
+    }
+
+    fn request_id(&self, id: RequestId, info: &RequestInfo) -> String {
+        match (&self.plan.target.request_id_prefix, self.playbook.number(id.play)) {
+            (Some(prefix), Some(number)) if id.node == 0 && !id.is_warmup => {
+                format!("{prefix}{number}")
+            }
+            (prefix, _) => format!("{}{}", prefix.as_deref().unwrap_or_default(), info.id),
+        }
     }
 
     fn save(&self, id: &str, bytes: &HttpRequest) -> Result<(), BuildError> {
@@ -91,21 +100,28 @@ impl Requests for PlannedRequests<'_> {
         let (info, prompt) =
             (self.playbook.info(id), self.playbook.prompt(id, self.plan.target.api)?);
         let (model, server) = (info.model % self.plan.target.models.len() as u32, self.server(id));
+        let (request_id, given) =
+            (self.request_id(id, &info), info.verbatim.map(|own| &own.fields));
+        let with_ids = prompt.ids.as_ref().map(|ids| {
+            Map::from_iter(
+                given.cloned().into_iter().flatten().chain([("prompt".into(), json!(ids))]),
+            )
+        });
         let particulars = Particulars {
-            request: info.id,
+            request: &request_id,
             session: info.session,
             parent_session: info.parent_session,
             is_last_turn: info.is_last_turn,
             server,
             model: model as usize,
             max_tokens: info.max_tokens,
-            fields: info.verbatim.map(|own| &own.fields),
+            fields: with_ids.as_ref().or(given),
             is_whole: info.verbatim.is_some_and(|own| own.is_whole),
         };
         let bytes = self.writer.write(&particulars, prompt.escaped_messages());
         let (messages, input_tokens, templated_tokens) = self.count(&info, &prompt)?;
         let request = Request {
-            id: info.id.to_string(),
+            id: request_id,
             session: info.session.to_string(),
             parent_session: info.parent_session.map(|session| session.to_string()),
             phase: if id.is_warmup { Phase::Warmup } else { Phase::Profiling },

@@ -52,5 +52,8 @@ pub fn local_workload(workload: &Workload) -> Result<Workload> {
     if let Workload::Traces { source: TraceSource::File { path, .. }, .. } = &mut workload {
         *path = dataset_path(path, Some(TRACES))?;
     }
+    if let Workload::Prompts(file) = &mut workload {
+        file.path = dataset_path(&file.path, None)?;
+    }
     Ok(workload)
 }

@@ -13,6 +13,7 @@ use tokendyno_report::{Progress, ProgressDisplay, Snapshot};
 use tokendyno_scrape::Scraper;
 
 use crate::PROCESS_START;
+use crate::profiler::Profiler;
 use crate::recorder::Recorder;
 
 /// How often records reach the operating system. Batches spare a wake-up for each.
@@ -36,6 +37,7 @@ pub struct Relay<'a> {
     pub shared: &'a Shared,
     pub records: Sender<Record>,
     pub scraper: Option<&'a Scraper>,
+    pub profiler: &'a Profiler,
     pub watcher: thread::Thread,
 }
 
@@ -49,6 +51,10 @@ impl Observer for Relay<'_> {
     fn started(&mut self, at: Instant) {
         let cpu = tokendyno_os::resource_usage().map(|usage| usage.cpu).unwrap_or_default();
         self.shared.start.get_or_init(|| (at, cpu));
+    }
+
+    fn before_measuring(&mut self) {
+        self.profiler.start();
     }
 
     fn measuring(&mut self, at: Duration) {

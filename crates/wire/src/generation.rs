@@ -5,6 +5,7 @@ use tokendyno_record::{Cause, Chunk, ChunkKind, Failure, Outcome, Reply, ReplyTe
 use crate::envelope::Envelope;
 use crate::failure;
 use crate::openai::{Payload, text_of};
+use crate::typed::{self, Told};
 
 #[derive(Default)]
 pub(crate) struct Generation {
@@ -33,6 +34,7 @@ impl Generation {
         match name {
             b"" | b"message" => {}
             b"error" => return self.fail(failure::from_server(None, data), at_ns),
+            name if typed::is_typed(name) => {}
             // Dynamo repeats output in named events.
             _ => return,
         }
@@ -99,6 +101,9 @@ impl Generation {
     fn parse(&mut self, data: &[u8], at_ns: u64) -> Option<(ChunkKind, Option<u32>)> {
         let json = String::from_utf8_lossy(data);
         let payload = match serde_json::from_str::<Payload>(&json) {
+            Ok(payload) if payload.choices.is_none() && payload.is_typed() => {
+                return self.parse_typed(&json, at_ns);
+            }
             Ok(payload) if !payload.is_error() => payload,
             Ok(_) => {
                 self.fail(failure::from_server(None, data), at_ns);
@@ -131,6 +136,23 @@ impl Generation {
         let silent = if choices.is_empty() { ChunkKind::Bookkeeping } else { ChunkKind::Empty };
         let kind = last_output.map_or(silent, |(kind, _)| kind);
         Some((kind, self.update_usage(usage, kind)))
+    }
+
+    fn parse_typed(&mut self, json: &str, at_ns: u64) -> Option<(ChunkKind, Option<u32>)> {
+        let event = serde_json::from_str(json).unwrap_or_default();
+        let told = Told::by(&event).unwrap_or_default();
+        if let Some(error) = told.error {
+            self.fail(failure::from_server(None, error.to_string().as_bytes()), at_ns);
+            return None;
+        }
+        told.outputs.iter().for_each(|(kind, text)| self.append(*kind, text));
+        self.reply.finish_reason =
+            told.finish_reason.map(Into::into).or(self.reply.finish_reason.take());
+        if told.is_last {
+            (self.saw_done, self.settled_ns) = (true, Some(at_ns));
+        }
+        let kind = told.outputs.last().map_or(ChunkKind::Bookkeeping, |(kind, _)| *kind);
+        Some((kind, self.update_usage(told.usage, kind)))
     }
 
     /// Totals are running, so the latest stands, and its growth is the chunk's size.

@@ -5,10 +5,13 @@ mod envelope;
 mod failure;
 mod generation;
 mod http;
+mod messages;
 mod openai;
 mod reply;
 mod request;
+mod responses;
 mod sse;
+mod typed;
 
 pub use reply::{Progress, ReplyDecoder};
 pub use request::{HttpRequest, Particulars, RequestWriter};

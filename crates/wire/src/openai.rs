@@ -16,6 +16,8 @@ pub(crate) struct Payload<'a> {
     error: Option<&'a RawValue>,
     #[serde(borrow)]
     object: Option<Cow<'a, str>>,
+    #[serde(borrow, rename = "type")]
+    kind: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -74,6 +76,12 @@ struct Details {
 }
 
 impl Payload<'_> {
+    /// Whether it is of an API that another module reads.
+    pub fn is_typed(&self) -> bool {
+        self.kind.is_some_and(|kind| kind.get().starts_with('"')) && !self.is_error()
+            || self.object.as_deref() == Some("response")
+    }
+
     pub fn is_error(&self) -> bool {
         self.error.is_some() || self.object.as_deref() == Some("error")
     }

@@ -5,6 +5,8 @@ use std::fmt::{Display, Write};
 use serde_json::{Map, Value, json};
 use tokendyno_plan::{Api, BaseUrl, HeaderName, Role, Secrets, Target, UsageReports};
 
+use crate::{messages, responses};
+
 /// The bytes of one request.
 #[derive(Default)]
 pub struct HttpRequest {
@@ -14,7 +16,7 @@ pub struct HttpRequest {
 
 /// All of a request but its text.
 pub struct Particulars<'a, Id> {
-    pub request: Id,
+    pub request: &'a str,
     pub session: Id,
     pub parent_session: Option<Id>,
     pub is_last_turn: bool,
@@ -72,7 +74,7 @@ impl<'a> RequestWriter<'a> {
         };
         let mut head = String::with_capacity(self.heads[particulars.server].len() + 320);
         head.push_str(&self.heads[particulars.server]);
-        push_header(&mut head, "X-Request-ID", &particulars.request);
+        push_header(&mut head, "X-Request-ID", particulars.request);
         for name in &self.session_headers {
             push_header(&mut head, name, &particulars.session);
         }
@@ -89,16 +91,35 @@ impl<'a> RequestWriter<'a> {
         messages: impl Iterator<Item = (Role, &'t [u8])> + Clone,
         fields: &[u8],
     ) -> Vec<u8> {
-        let size: usize = messages.clone().map(|(_, text)| text.len() + 40).sum();
+        let size: usize = messages.clone().map(|(_, text)| text.len() + 64).sum();
         let mut body = Vec::with_capacity(size + fields.len() + 16);
         let mut push = |parts: &[&[u8]]| parts.iter().for_each(|part| body.extend_from_slice(part));
         match self.target.api {
-            Api::Chat => {
-                push(&[br#"{"messages":["#]);
+            api @ (Api::Chat | Api::Responses | Api::Messages) => {
+                let mut messages = messages.peekable();
+                push(&[b"{"]);
+                if let Some((_, text)) =
+                    messages.next_if(|(role, _)| api == Api::Messages && *role == Role::System)
+                {
+                    push(&[br#""system":""#, text, br#"","#]);
+                }
+                push(&[b"\"", api.text_field().as_bytes(), br#"":["#]);
+                let [opening, closing]: [&[u8]; 2] = if self.target.text_parts {
+                    [br#"[{"type":"text","text":""#, br#""}]}"#]
+                } else {
+                    [b"\"", br#""}"#]
+                };
                 for (index, (role, text)) in messages.enumerate() {
                     let comma: &[u8] = if index == 0 { b"" } else { b"," };
-                    let role = role.name().as_bytes();
-                    push(&[comma, br#"{"role":""#, role, br#"","content":""#, text, br#""}"#]);
+                    push(&[
+                        comma,
+                        br#"{"role":""#,
+                        role.name().as_bytes(),
+                        br#"","content":"#,
+                        opening,
+                        text,
+                        closing,
+                    ]);
                 }
                 push(&[b"],"]);
             }
@@ -117,24 +138,27 @@ impl<'a> RequestWriter<'a> {
             return fields.clone();
         }
         let target = self.target;
+        let asks_for_usage = target.stream && matches!(target.api, Api::Chat | Api::Completions);
         let usage = match target.usage {
-            UsageReports::Final if target.stream => Some(json!({ "include_usage": true })),
-            UsageReports::Running if target.stream => {
+            UsageReports::Final if asks_for_usage => Some(json!({ "include_usage": true })),
+            UsageReports::Running if asks_for_usage => {
                 Some(json!({ "include_usage": true, "continuous_usage_stats": true }))
             }
             _ => None,
         };
-        let cap = if target.api == Api::Chat && !target.legacy_max_tokens {
-            "max_completion_tokens"
-        } else {
-            "max_tokens"
+        let (cap_field, cap) = match target.api {
+            Api::Chat if !target.legacy_max_tokens => ("max_completion_tokens", own.max_tokens),
+            Api::Chat | Api::Completions => ("max_tokens", own.max_tokens),
+            Api::Responses => (responses::CAP_FIELD, own.max_tokens),
+            Api::Messages => ("max_tokens", own.max_tokens.or(Some(messages::DEFAULT_CAP))),
         };
         let ours = [
             ("model", Some(target.models[own.model].as_str().into())),
             ("stream", Some(target.stream.into())),
             ("stream_options", usage),
             ("ignore_eos", target.ignore_eos.then_some(true.into())),
-            (cap, own.max_tokens.map(Into::into)),
+            ("store", (target.api == Api::Responses).then_some(false.into())),
+            (cap_field, cap.map(Into::into)),
         ];
         let mut fields: Map<_, _> =
             ours.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
@@ -175,6 +199,7 @@ fn head(target: &Target, url: &BaseUrl, secrets: &Secrets) -> String {
         url.authority(),
         env!("CARGO_PKG_VERSION"),
     );
+    let secrets = if target.api == Api::Messages { &secrets.for_messages_api() } else { secrets };
     secrets.headers().for_each(|(name, value)| push_header(&mut head, name, value));
     head
 }

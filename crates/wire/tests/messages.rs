@@ -145,3 +145,52 @@ fn dynamo_binds_a_session_and_closes_it_on_its_last_turn() {
         json!({ "session_id": "s", "action": "close" })
     );
 }
+
+#[test]
+fn the_typed_apis_fail_on_an_error_or_a_missing_end() {
+    let events = |events: &[Value]| {
+        events
+            .iter()
+            .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()))
+            .collect::<String>()
+    };
+    let message =
+        json!({ "type": "content_block_delta", "delta": { "type": "text_delta", "text": "a" } });
+    let response = json!({ "type": "response.output_text.delta", "delta": "a" });
+    for (stream, cause, said) in [
+        (vec![message.clone(), json!({ "type": "ping" })], Cause::Truncated, "no finish"),
+        (vec![response.clone()], Cause::Truncated, "no finish"),
+        (
+            vec![message, json!({ "type": "error", "error": { "message": "Overloaded" } })],
+            Cause::ServerError,
+            "Overloaded",
+        ),
+        (
+            vec![
+                response,
+                json!({ "type": "response.failed", "response": { "error": { "message": "boom" } } }),
+            ],
+            Cause::ServerError,
+            "boom",
+        ),
+    ] {
+        let outcome = decode(200, &events(&stream)).1;
+        assert!(
+            matches!(&outcome, Outcome::Failed(own) if own.cause == cause && own.message.contains(said)),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn the_messages_api_has_its_system_field_and_its_headers() {
+    let target =
+        Target { api: Api::Messages, ..Target::new("host".parse().unwrap(), vec!["m".into()]) };
+    let (head, body) = written(&target, None);
+    assert!(head.contains("x-api-key: secret\r\nanthropic-version: 2023-06-01\r\n"));
+    let messages = json!([{ "role": "user", "content": "b" }]);
+    assert_eq!(
+        body,
+        json!({ "system": "a\n", "messages": messages, "model": "m", "stream": true, "ignore_eos": true, "max_tokens": 7 })
+    );
+}

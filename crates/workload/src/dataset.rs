@@ -2,16 +2,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::de::IgnoredAny;
-use tokendyno_plan::{Api, CacheBust, Plan, Synthetic, TraceFormat, TraceSource, Workload};
+use tokendyno_plan::{CacheBust, Plan, Synthetic, TraceFormat, TraceSource, Warmup, Workload};
 
 use crate::documents::{Documents, trace_files};
-use crate::{Corpus, Error, MAX_INPUT_TOKENS, Sessions};
+use crate::{Corpus, Error, MAX_INPUT_TOKENS, PromptList, Sessions};
 
 /// What is sent, in token counts and times. It needs no tokenizer, so the two load side by side.
 pub enum Dataset {
     Synthetic(Synthetic),
     Traces(Corpus),
     Sessions(Sessions),
+    Prompts(PromptList),
 }
 
 /// The size of a dataset that has an end.
@@ -46,17 +47,24 @@ impl Dataset {
     /// Reads and checks all of it. The plan's paths must be local.
     pub fn load(plan: &Plan) -> Result<Self, Error> {
         let dataset = match &plan.workload {
-            Workload::Synthetic(synthetic) if synthetic.input_tokens.get() > MAX_INPUT_TOKENS => {
+            Workload::Synthetic(synthetic)
+                if synthetic.input_tokens.get().saturating_add(synthetic.prefix_tokens)
+                    > MAX_INPUT_TOKENS =>
+            {
                 return Err(Error::OutOfRange(format!(
                     "a prompt can have at most {MAX_INPUT_TOKENS} tokens"
                 )));
             }
             Workload::Synthetic(synthetic) => Self::Synthetic(*synthetic),
+            Workload::Prompts(file) => Self::Prompts(PromptList::read(file, plan.seed)?),
             Workload::Traces { source: TraceSource::File { path, format }, replay } => match format
             {
-                Some(TraceFormat::Mooncake) => {
-                    Self::Sessions(Sessions::read(path, replay, plan.is_on_schedule())?)
-                }
+                Some(TraceFormat::Mooncake) => Self::Sessions(Sessions::read(
+                    path,
+                    replay,
+                    plan.is_on_schedule(),
+                    plan.trace_fields.as_ref(),
+                )?),
                 _ => Self::Traces(Corpus::read(path, replay, plan.is_on_schedule())?),
             },
             Workload::Traces { source: TraceSource::Generated { traces, scale }, replay } => {
@@ -73,7 +81,8 @@ impl Dataset {
         let replay = plan.workload.replay()?;
         let has_own_delays =
             replay.ignore_delays || replay.think_time_only || replay.delay_cap.is_some();
-        let has_phases = replay.start_range.is_some() || plan.warmup != Default::default();
+        let has_phases = replay.start_range.is_some()
+            || (plan.warmup != Default::default() && self.own_warmup_plays(plan) == 0);
         if plan.is_on_schedule()
             && (has_own_delays || has_phases || replay.selection.order != Default::default())
         {
@@ -82,7 +91,7 @@ impl Dataset {
                  other order or other delays; leave those out, or add --no-fixed-schedule",
             );
         }
-        let is_chat = plan.target.api == Api::Chat;
+        let is_chat = plan.target.api.takes_messages();
         let Self::Sessions(Sessions { sessions, .. }) = self else {
             let conflicts = [
                 (
@@ -116,6 +125,24 @@ impl Dataset {
         conflicts.into_iter().find_map(|(holds, conflict)| holds.then_some(conflict))
     }
 
+    /// How many plays are made up for the warm-up, so that it neither uses up nor caches a measured prompt.
+    pub(crate) fn own_warmup_plays(&self, plan: &Plan) -> u64 {
+        let has_single_requests = match self {
+            Self::Synthetic(synthetic) => synthetic.turns.get() == 1,
+            Self::Prompts(_) => true,
+            Self::Sessions(all) => all.sessions.iter().all(|session| session.rows.len() == 1),
+            Self::Traces(_) => false,
+        };
+        match plan.warmup {
+            Warmup { requests: Some(count), requests_per_lane: None, duration: None, .. }
+                if has_single_requests =>
+            {
+                count.get()
+            }
+            _ => 0,
+        }
+    }
+
     pub fn corpus(&self) -> Option<&Corpus> {
         match self {
             Self::Traces(corpus) => Some(corpus),
@@ -129,12 +156,17 @@ impl Dataset {
             Self::Synthetic(_) => None,
             Self::Traces(corpus) => Some(corpus.traces().len()),
             Self::Sessions(all) => Some(all.sessions.len()),
+            Self::Prompts(list) => Some(list.entries.len()),
         }
     }
 
     pub fn outline(&self) -> Option<Outline> {
         let (fingerprint, inputs): (_, Vec<u32>) = match self {
             Self::Synthetic(_) => return None,
+            Self::Prompts(list) => (
+                format!("{:032x}", list.fingerprint),
+                list.entries.iter().map(|entry| entry.input_tokens).collect(),
+            ),
             Self::Traces(corpus) => {
                 (corpus.fingerprint(), corpus.turns().map(|turn| turn.input_tokens).collect())
             }
@@ -154,6 +186,7 @@ impl Dataset {
             Self::Synthetic(_) => &[],
             Self::Traces(corpus) => corpus.notes(),
             Self::Sessions(all) => &all.notes,
+            Self::Prompts(list) => &list.notes,
         }
     }
 
@@ -162,8 +195,14 @@ impl Dataset {
         let context = |input: u32, output: u32| u64::from(input) + u64::from(output);
         let longest = match self {
             Self::Synthetic(own) => {
-                Some(context(own.input_tokens.get(), own.output_tokens.map_or(1, u32::from)))
+                let turn = context(own.input_tokens.get(), own.output_tokens.map_or(1, u32::from));
+                Some(u64::from(own.prefix_tokens) + turn * u64::from(own.turns.get()))
             }
+            Self::Prompts(list) => list
+                .entries
+                .iter()
+                .map(|entry| context(entry.input_tokens, entry.output_tokens))
+                .max(),
             Self::Traces(corpus) => {
                 corpus.turns().map(|turn| context(turn.input_tokens, turn.max_tokens)).max()
             }

@@ -100,9 +100,11 @@ fn list_items(place: &str, json: &[u8]) -> io::Result<Vec<Document>> {
     let items: Vec<&RawValue> = serde_json::from_slice(json).map_err(|error| {
         io::Error::new(ErrorKind::InvalidData, format!("{error}; correct the JSON"))
     })?;
-    let documents = items.iter().enumerate().map(|(index, item)| Document {
-        place: format!("{place}, item {index}"),
-        json: item.get().into(),
+    let (mut line, mut counted) = (1, 0);
+    let documents = items.iter().enumerate().map(|(index, item)| {
+        let start = item.get().as_ptr().addr() - json.as_ptr().addr();
+        (line, counted) = (line + memchr::memchr_iter(b'\n', &json[counted..start]).count(), start);
+        Document { place: format!("{place}, line {line}, item {index}"), json: item.get().into() }
     });
     Ok(documents.collect())
 }

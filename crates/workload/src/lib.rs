@@ -3,13 +3,18 @@
 //! A [`Dataset`] says how many tokens go where. A [`TextPool`] supplies the words. A [`Playbook`]
 //! joins them, and builds any request of any play on demand.
 
+mod arrivals;
 mod dataset;
 mod documents;
 mod files;
+mod framing;
+mod lengths;
 mod mooncake;
+mod numpy;
 mod order;
 mod playbook;
 mod prompt;
+mod prompt_file;
 mod text;
 mod trace;
 
@@ -18,11 +23,14 @@ use std::path::PathBuf;
 
 use tokendyno_plan::Selection;
 
+pub use arrivals::arrivals;
 pub use dataset::{Dataset, Outline, detect_format};
+pub use framing::Framer;
 pub use mooncake::{Sessions, Verbatim};
 pub use playbook::{Playbook, RequestInfo, TraceInfo};
 pub use prompt::Prompt;
-pub use text::{TextPool, builtin_tokenizer, generated_text, read_text};
+pub use prompt_file::PromptList;
+pub use text::{TextPool, builtin_tokenizer, generated_text, read_text, vocabulary_text};
 pub use trace::{Corpus, Position, Trace, Turn};
 
 /// The most tokens that one prompt may have.
@@ -55,6 +63,8 @@ pub enum Error {
     Read { path: PathBuf, cause: io::Error },
     #[error("{} holds no traces; give a Weka trace, a folder of *.json traces, or JSON Lines", .0.display())]
     NoTraces(PathBuf),
+    #[error("{} holds no prompt that can be used; {advice}", path.display())]
+    NoPrompts { path: PathBuf, advice: &'static str },
     #[error("{place}: {problem}")]
     Malformed { place: String, problem: String },
     #[error("{first}\n{more} more of the traces are malformed too")]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Map, Number, Value};
-use tokendyno_plan::{Replay, Role, Seconds};
+use tokendyno_plan::{Replay, Role, Seconds, TraceFields};
 use tokendyno_schedule::{Anchor, Edge, Graph};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -80,7 +80,8 @@ struct Fields {
     extra: Option<Map<String, Value>>,
 }
 
-struct Reader {
+struct Reader<'a> {
+    fields: Option<&'a TraceFields>,
     block_size: u32,
     max_output: u32,
     on_schedule: bool,
@@ -89,11 +90,22 @@ struct Reader {
 }
 
 impl Sessions {
-    pub fn read(path: &Path, replay: &Replay, on_schedule: bool) -> Result<Self, Error> {
+    pub fn read(
+        path: &Path,
+        replay: &Replay,
+        on_schedule: bool,
+        fields: Option<&TraceFields>,
+    ) -> Result<Self, Error> {
         let block_size = replay.block_size.map_or(DEFAULT_BLOCK_SIZE, u32::from);
         let max_output = replay.max_output.map_or(u32::MAX, u32::from);
-        let mut reader =
-            Reader { block_size, max_output, on_schedule, ids: FxHashMap::default(), rows: 0 };
+        let mut reader = Reader {
+            fields,
+            block_size,
+            max_output,
+            on_schedule,
+            ids: FxHashMap::default(),
+            rows: 0,
+        };
         let (mut sessions, mut places) = (Vec::<Session>::new(), FxHashMap::default());
         let (mut fingerprint, single) = (Xxh3::new(), Arc::new(Graph::single()));
         for file in trace_files(path)? {
@@ -222,8 +234,10 @@ impl Row {
     }
 }
 
-impl Reader {
+impl Reader<'_> {
     fn row(&mut self, json: &[u8]) -> Result<(Option<String>, Row), String> {
+        let renamed = self.renamed(json);
+        let json = renamed.as_deref().unwrap_or(json);
         let fields: Fields =
             serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
                 .map_err(|error| {
@@ -237,7 +251,7 @@ impl Reader {
         }
         let id = fields.session_id.map(|id| id.as_str().map_or_else(|| id.to_string(), Into::into));
         let (timestamp, delay) =
-            (milliseconds("timestamp", fields.timestamp)?, milliseconds("delay", fields.delay)?);
+            (self.time("timestamp", fields.timestamp)?, self.time("delay", fields.delay)?);
         if self.on_schedule && timestamp.is_none() && delay.is_none() {
             return Err("timestamp: is missing; give every row one, or play the file without a fixed schedule".into());
         }
@@ -287,6 +301,30 @@ impl Reader {
         ))
     }
 
+    fn renamed(&self, json: &[u8]) -> Option<Vec<u8>> {
+        let names = &self.fields.filter(|own| !own.names.is_empty())?.names;
+        let given: Map<_, _> = serde_json::from_slice(json).ok()?;
+        let mut row = given.clone();
+        row.extend(
+            names.iter().map(|(ours, theirs)| {
+                (ours.clone(), given.get(theirs).cloned().unwrap_or_default())
+            }),
+        );
+        serde_json::to_vec(&row).ok()
+    }
+
+    fn time(&self, field: &str, time: Option<f64>) -> Result<Option<Duration>, String> {
+        let unit = self.fields.map_or(1e-3, |own| own.seconds_per_unit);
+        // The limit leaves room for times that count from 1970.
+        let convert = |time: f64| match time * unit {
+            seconds @ 0.0..=1e10 => Ok(Duration::from_secs_f64(seconds.abs())),
+            _ => Err(format!(
+                "{field}: is {time}, and must be from 0 to 1e10 s in units of {unit} s"
+            )),
+        };
+        time.map(convert).transpose()
+    }
+
     fn blocks(&mut self, tokens: u32, hashes: Option<Vec<Number>>) -> Result<Input, String> {
         let (hashes, size) = (hashes.unwrap_or_default(), self.block_size);
         let (given, needed) = (hashes.len(), tokens.div_ceil(size) as usize);
@@ -319,13 +357,4 @@ fn count(field: &str, tokens: f64) -> Result<u32, String> {
     is_valid.then_some(tokens as u32).ok_or(format!(
         "{field}: is {tokens}, and must be a whole number from 0 to {MAX_INPUT_TOKENS}"
     ))
-}
-
-fn milliseconds(field: &str, time: Option<f64>) -> Result<Option<Duration>, String> {
-    // The limit leaves room for times that count from 1970.
-    let convert = |time: f64| match time {
-        0.0..=1e13 => Ok(Duration::from_secs_f64(time.abs() / 1e3)),
-        _ => Err(format!("{field}: is {time}, and must be milliseconds from 0 to 1e13")),
-    };
-    time.map(convert).transpose()
 }

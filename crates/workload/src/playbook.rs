@@ -1,21 +1,26 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rand_distr::{Distribution, StandardNormal};
+use rand::RngExt;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokendyno_plan::{Api, Replay, Role, Synthetic, Workload};
-use tokendyno_schedule::{Graph, Plays, RequestId};
+use tokendyno_plan::{Api, Plan, Replay, Role, Synthetic, TraceOrder, Workload};
+use tokendyno_schedule::{Anchor, Edge, Graph, Plays, RequestId};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use crate::lengths::Lengths;
 use crate::mooncake::Session;
 use crate::order::Order;
 use crate::prompt::{Literal, Marker, Recipe};
+use crate::prompt_file::Entry;
 use crate::text::Key;
 use crate::{
-    Dataset, Error, MAX_INPUT_TOKENS, Position, Prompt, Sessions, TextPool, Trace, Verbatim,
-    random_stream,
+    Dataset, Error, Framer, Position, Prompt, Sessions, TextPool, Trace, Verbatim, random_stream,
 };
+
+/// Keys from these on name shared prefixes, and the warm-up's own prompts.
+const FIRST_PREFIX_KEY: u64 = 1 << 46;
+const FIRST_WARMUP_KEY: u64 = 1 << 47;
 
 /// Every request of every play, as a function of its number and of the replies before it.
 pub struct Playbook {
@@ -27,7 +32,13 @@ pub struct Playbook {
     order: Order,
     /// Each trace's own family of keys.
     families: Vec<u32>,
-    single: Arc<Graph>,
+    /// Of every play that is no trace.
+    chat: Arc<Graph>,
+    lengths: Lengths,
+    framer: Framer,
+    /// The first plays are made up for the warm-up.
+    warmup_plays: u64,
+    draws_models: bool,
     /// By play and node, for plays whose later turns quote them.
     replies: Mutex<FxHashMap<u64, FxHashMap<u32, Arc<Literal>>>>,
 }
@@ -62,6 +73,8 @@ pub struct TraceInfo<'a> {
 }
 
 enum Script<'a> {
+    Warmup,
+    Listed(&'a Entry),
     Prompt { synthetic: &'a Synthetic, number: u64 },
     Trace { trace: &'a Trace, family: u32, pass: u64 },
     Session { all: &'a Sessions, session: &'a Session, pass: u64 },
@@ -89,10 +102,29 @@ impl Playbook {
             cache_bust: workload.cache_bust(),
             ..workload.replay().copied().unwrap_or_default()
         };
+        let synthetic =
+            if let Dataset::Synthetic(own) = &dataset { *own } else { Synthetic::default() };
+        let pause = |to| Edge {
+            from: to - 1,
+            to,
+            anchor: Anchor::Ended,
+            delay: synthetic.think_time.get(),
+        };
+        let order = match dataset.traces() {
+            Some(traces) => Order::new(replay.selection.order, traces, seed),
+            None => Order::new(TraceOrder::Shuffle, synthetic.prefixes.get() as usize, seed),
+        };
         Self {
             families: families.collect(),
-            order: Order::new(replay.selection.order, dataset.traces().unwrap_or(1), seed),
-            single: Arc::new(Graph::single()),
+            order,
+            chat: Arc::new(
+                Graph::new(synthetic.turns.get(), (1..synthetic.turns.get()).map(pause).collect())
+                    .expect("a chain has no cycle"),
+            ),
+            lengths: Lengths::fixed(&synthetic, seed),
+            framer: Framer::default(),
+            warmup_plays: 0,
+            draws_models: false,
             replies: Mutex::default(),
             dataset,
             pool,
@@ -100,6 +132,36 @@ impl Playbook {
             seed,
             salt,
         }
+    }
+
+    /// With all that the rest of the plan decides: uniform lengths, the framing and the warm-up.
+    pub fn for_plan(
+        dataset: Dataset,
+        pool: TextPool,
+        plan: &Plan,
+        salt: u64,
+    ) -> Result<Self, Error> {
+        let mut playbook = Self::new(dataset, pool, &plan.workload, plan.seed, salt);
+        let tokenizer = playbook.pool.tokenizer();
+        playbook.framer = Framer::new(&plan.framing, tokenizer)?;
+        if let Dataset::Synthetic(synthetic) = &playbook.dataset {
+            let framing = if synthetic.includes_framing {
+                playbook.framer.added_tokens(tokenizer)?
+            } else {
+                0
+            };
+            let (count, vocabulary) =
+                (plan.stop.requests.map(u64::from), tokenizer.base_vocabulary_size() as u32);
+            playbook.lengths = Lengths::draw(synthetic, plan.seed, count, framing, vocabulary)?;
+        }
+        (playbook.warmup_plays, playbook.draws_models) =
+            (playbook.dataset.own_warmup_plays(plan), plan.target.draws_models);
+        Ok(playbook)
+    }
+
+    /// A play's place among those that are not made up for the warm-up.
+    pub fn number(&self, play: u64) -> Option<u64> {
+        play.checked_sub(self.warmup_plays)
     }
 
     pub fn dataset(&self) -> &Dataset {
@@ -113,7 +175,7 @@ impl Playbook {
     /// The recorded start of each trace, counted from the first.
     pub fn arrivals(&self) -> Vec<Duration> {
         let starts: Vec<_> = match &self.dataset {
-            Dataset::Synthetic(_) => Vec::new(),
+            Dataset::Synthetic(_) | Dataset::Prompts(_) => Vec::new(),
             // A Weka trace counts from its own start.
             Dataset::Traces(corpus) => vec![Duration::ZERO; corpus.traces().len()],
             Dataset::Sessions(all) => {
@@ -133,15 +195,29 @@ impl Playbook {
             stream: 0,
             turn: node,
             is_last_turn: true,
-            model: play as u32,
+            model: match self.draws_models {
+                true => random_stream(self.seed, &format!("model of play {play}")).random(),
+                false => self.number(play).unwrap_or(play) as u32,
+            },
             input_tokens: 0,
             max_tokens: None,
             trace: None,
             verbatim: None,
         };
         match self.script(play) {
+            Script::Warmup => {
+                let first = self.info(RequestId::new(self.warmup_plays, 0));
+                (info.input_tokens, info.max_tokens) =
+                    (first.input_tokens.max(1), first.max_tokens);
+            }
+            Script::Listed(entry) => {
+                (info.input_tokens, info.max_tokens) =
+                    (entry.input_tokens, Some(entry.output_tokens))
+            }
             Script::Prompt { synthetic, number } => {
-                (info.input_tokens, info.max_tokens) = self.lengths(synthetic, number)
+                let (input, output) = self.lengths.of(turn_number(synthetic, number, node));
+                (info.input_tokens, info.max_tokens) = (synthetic.prefix_tokens + input, output);
+                info.is_last_turn = node + 1 == synthetic.turns.get();
             }
             Script::Trace { trace, pass, .. } => {
                 let turn = &trace.turns()[node as usize];
@@ -182,14 +258,43 @@ impl Playbook {
     /// For the completions API, the messages are joined into one text.
     pub fn prompt(&self, request: RequestId, api: Api) -> Result<Prompt, Error> {
         let reply = |node| self.lock_replies().get(&request.play)?.get(&node).cloned();
+        let mut plain = Recipe::default();
         let recipe = match self.script(request.play) {
-            Script::Prompt { synthetic, number } => {
-                let mut recipe = Recipe::default();
-                recipe.push_message(
+            Script::Warmup => {
+                plain.push_message(
                     Role::User,
-                    [(Key::serial(number), self.lengths(synthetic, number).0)],
+                    [(
+                        Key::serial(FIRST_WARMUP_KEY + request.play),
+                        self.info(request).input_tokens,
+                    )],
                 );
-                recipe
+                plain
+            }
+            Script::Listed(entry) => {
+                plain.push_literal(Role::User, Arc::clone(&entry.prompt));
+                plain
+            }
+            Script::Prompt { synthetic, number } => {
+                let prefix = || {
+                    (
+                        Key::serial(FIRST_PREFIX_KEY + self.order.of(number).0 as u64),
+                        synthetic.prefix_tokens,
+                    )
+                };
+                for turn in 0..=request.node {
+                    let own = turn_number(synthetic, number, turn);
+                    let opening = (turn == 0 && synthetic.prefix_tokens > 0).then(prefix);
+                    plain.push_message(
+                        Role::User,
+                        opening.into_iter().chain([(Key::serial(own), self.lengths.of(own).0)]),
+                    );
+                    (turn < request.node)
+                        .then(|| reply(turn))
+                        .flatten()
+                        .into_iter()
+                        .for_each(|text| plain.push_literal(Role::Assistant, text));
+                }
+                plain
             }
             Script::Trace { trace, family, .. } => {
                 trace.recipe(request.node, family, self.replay.live_replies.then_some(&reply))
@@ -197,13 +302,14 @@ impl Playbook {
             Script::Session { all, session, .. } => all.recipe(session, request.node, &reply),
         };
         let marker = Marker::new(self.replay.cache_bust, self.hash(b'm', request.play, 0) as u64);
-        recipe.write(&self.pool, api, marker)
+        self.framer.frame(recipe.write(&self.pool, api, marker)?, self.pool.tokenizer())
     }
 
     /// Whether this play's requests hold earlier replies, and so cannot be built before those end.
     pub fn quotes_replies(&self, play: u64) -> bool {
         match self.script(play) {
-            Script::Prompt { .. } => false,
+            Script::Warmup | Script::Listed(_) => false,
+            Script::Prompt { synthetic, .. } => synthetic.turns.get() > 1,
             Script::Trace { .. } => self.replay.live_replies,
             Script::Session { session, .. } => session.rows.len() > 1,
         }
@@ -231,8 +337,11 @@ impl Playbook {
     }
 
     fn script(&self, play: u64) -> Script<'_> {
-        let (index, pass) = self.order.of(play);
+        let Some(play) = self.number(play) else { return Script::Warmup };
+        let (index, pass) =
+            if self.dataset.traces().is_some() { self.order.of(play) } else { (0, 0) };
         match &self.dataset {
+            Dataset::Prompts(list) => Script::Listed(&list.entries[index]),
             Dataset::Synthetic(synthetic) => Script::Prompt {
                 synthetic,
                 number: synthetic.distinct.map_or(play, |count| play % u64::from(count.get())),
@@ -242,20 +351,6 @@ impl Playbook {
             }
             Dataset::Sessions(all) => Script::Session { all, session: &all.sessions[index], pass },
         }
-    }
-
-    fn lengths(&self, synthetic: &Synthetic, number: u64) -> (u32, Option<u32>) {
-        let draw = |purpose, mean: u32, stddev: f64| {
-            if stddev == 0.0 {
-                return mean;
-            }
-            let normal: f64 = StandardNormal
-                .sample(&mut random_stream(self.seed, &format!("{purpose} length {number}")));
-            ((f64::from(mean) + normal * stddev).round() as u32).clamp(1, MAX_INPUT_TOKENS)
-        };
-        let output =
-            synthetic.output_tokens.map(|mean| draw("output", mean.get(), synthetic.output_stddev));
-        (draw("input", synthetic.input_tokens.get(), synthetic.input_stddev), output)
     }
 
     fn hash(&self, purpose: u8, play: u64, part: u32) -> u128 {
@@ -268,10 +363,14 @@ impl Playbook {
     }
 }
 
+fn turn_number(synthetic: &Synthetic, chat: u64, turn: u32) -> u64 {
+    chat * u64::from(synthetic.turns.get()) + u64::from(turn)
+}
+
 impl Plays for Playbook {
     fn graph(&self, play: u64) -> Arc<Graph> {
         Arc::clone(match self.script(play) {
-            Script::Prompt { .. } => &self.single,
+            Script::Warmup | Script::Listed(_) | Script::Prompt { .. } => &self.chat,
             Script::Trace { trace, .. } => trace.graph(),
             Script::Session { session, .. } => &session.graph,
         })

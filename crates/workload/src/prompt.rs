@@ -14,9 +14,21 @@ pub struct Prompt {
     escaped: Vec<u8>,
     messages: Vec<(Role, Range<usize>)>,
     tokens: u32,
+    /// In place of the messages.
+    pub ids: Option<Vec<u32>>,
 }
 
 impl Prompt {
+    pub(crate) fn of_ids(ids: Vec<u32>) -> Self {
+        Self { escaped: Vec::new(), messages: Vec::new(), tokens: ids.len() as u32, ids: Some(ids) }
+    }
+
+    pub(crate) fn of_text(text: &str, tokens: u32) -> Self {
+        let mut escaped = Vec::with_capacity(text.len() + text.len() / 8);
+        escape_into(text, &mut escaped);
+        Self { messages: vec![(Role::User, 0..escaped.len())], escaped, tokens, ids: None }
+    }
+
     /// Each message's role, and its text as it goes between the quotes of a JSON string.
     pub fn escaped_messages(&self) -> impl ExactSizeIterator<Item = (Role, &[u8])> + Clone {
         self.messages.iter().map(|(role, range)| (*role, &self.escaped[range.clone()]))
@@ -49,6 +61,10 @@ pub(crate) struct Literal {
 impl Literal {
     pub fn new(text: String) -> Arc<Self> {
         Arc::new(Self { text, tokens: OnceLock::new() })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     pub fn bytes(&self) -> usize {
@@ -97,12 +113,9 @@ impl Recipe {
     ) -> Result<Prompt, Error> {
         let tokens = self.pieces.iter().map(|&(_, tokens)| tokens).sum();
         let escaped = Vec::with_capacity(pool.bytes_for(tokens));
-        let mut prompt = Prompt { escaped, messages: Vec::new(), tokens: 0 };
+        let mut prompt = Prompt { escaped, messages: Vec::new(), tokens: 0, ids: None };
         let marked = marker.as_ref().map(|marker| (marker, marker.message_in(&self.messages)));
-        let messages_per_text = match api {
-            Api::Chat => 1,
-            Api::Completions => self.messages.len().max(1),
-        };
+        let messages_per_text = if api.takes_messages() { 1 } else { self.messages.len().max(1) };
         let mut literals = self.literals.iter().peekable();
         for (text, messages) in self.messages.chunks(messages_per_text).enumerate() {
             let start = prompt.escaped.len();

@@ -96,6 +96,7 @@ pub struct Aggregate {
     pub errors: u64,
     pub overflows: u64,
     mismatches: Option<u64>,
+    good: Option<u64>,
     hit_blocks: u64,
     total_blocks: u64,
     /// The first send and the last output of a success.
@@ -111,6 +112,9 @@ impl Aggregate {
             .for_each(|(column, metric)| column.extend(metric.of(facts)));
         facts.gaps_ns.iter().for_each(|&gap| self.gaps_ns.add(gap));
         self.seconds_per_token.extend(facts.seconds_per_output_token());
+        if let Some(is_good) = facts.is_good() {
+            *self.good.get_or_insert(0) += u64::from(is_good);
+        }
         if let Some(misses) = facts.misses_its_length() {
             *self.mismatches.get_or_insert(0) += u64::from(misses);
         }
@@ -184,6 +188,8 @@ impl Aggregate {
             ("osl_mismatch_count", "OSL Mismatch Count", "requests", self.mismatches.map(|count| count as f64)),
             ("benchmark_duration", "Benchmark Duration", "sec", span_s),
             ("request_throughput", "Request Throughput", "requests/sec", rate(Some(successes))),
+            ("good_request_count", "GoodRequestCount", "requests", self.good.map(|count| count as f64)),
+            ("goodput", "Goodput", "requests/sec", rate(self.good.map(|count| count as f64))),
             ("input_token_throughput", "Input Token Throughput", "tokens/sec", rate(input)),
             ("output_token_throughput", "Output Token Throughput", "tokens/sec", rate(output)),
             ("total_token_throughput", "Total Token Throughput", "tokens/sec", rate(input.zip(output).map(|(input, output)| input + output))),

@@ -182,8 +182,24 @@ pub(super) struct LoadFlags {
     /// Lanes [default: 1]
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
     pub concurrency: Option<NonZeroU32>,
-    #[arg(long, value_name = "PER_SECOND", hide = true)]
+    /// Start requests at this rate, with --concurrency as a cap
+    #[arg(long, value_name = "PER_SECOND")]
     pub request_rate: Option<f64>,
+    /// [default: poisson]
+    #[arg(
+        long,
+        alias = "request-rate-mode",
+        value_name = "PATTERN",
+        ignore_case = true,
+        requires = "request_rate"
+    )]
+    pub arrival_pattern: Option<ArrivalPattern>,
+    /// The shape of gamma arrivals; below 1 is burstier than Poisson [default: 1]
+    #[arg(long, alias = "vllm-burstiness", value_name = "SHAPE", requires = "request_rate")]
+    pub arrival_smoothness: Option<f64>,
+    /// Limits in ms on time_to_first_token, inter_token_latency and request_latency, as NAME:LIMIT
+    #[arg(long, value_name = "LIMITS", num_args = 1..)]
+    pub goodput: Vec<String>,
     /// Always a violation of the scenario, and refused without one
     #[arg(long, value_name = "PER_SECOND", hide = true)]
     pub user_centric_rate: Option<f64>,
@@ -345,6 +361,13 @@ struct NeedlessFlags {
     zmq_host: Option<String>,
     #[arg(long, hide = true)]
     zmq_dual_bind: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum ArrivalPattern {
+    Constant,
+    Poisson,
+    Gamma,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -1,6 +1,6 @@
 //! aiperf's figures for one request.
 
-use tokendyno_plan::{Plan, UsageReports};
+use tokendyno_plan::{Goals, Plan, Seconds, UsageReports};
 use tokendyno_record::{ChunkKind, Record};
 
 /// What the formulas need of a request that succeeded. Times are milliseconds from its send.
@@ -14,6 +14,7 @@ pub struct Facts<'a> {
     input: Option<f64>,
     output: Option<f64>,
     pub gaps_ns: Vec<u64>,
+    goals: Goals,
 }
 
 pub struct Metric {
@@ -103,6 +104,7 @@ impl<'a> Facts<'a> {
             _ => (reply.usage.input, reply.usage.output),
         };
         Self {
+            goals: plan.goals,
             record,
             first: arrivals.first().copied().map(ms),
             first_answer: chunks()
@@ -119,6 +121,19 @@ impl<'a> Facts<'a> {
     /// Whether the output is further from its cap than aiperf allows.
     pub fn misses_its_length(&self) -> Option<bool> {
         Some((self.output? - self.asked()?).abs() > (0.05 * self.asked()?).min(50.0))
+    }
+
+    /// Absent without goals. A request that lacks a metric misses its goal.
+    pub fn is_good(&self) -> Option<bool> {
+        let meets = |goal: Option<Seconds>, time: Option<f64>| {
+            goal.is_none_or(|goal| time.is_some_and(|time| time <= f64::from(goal) * 1e3))
+        };
+        let Goals { ttft, tpot, e2e } = self.goals;
+        (self.goals != Goals::default()).then(|| {
+            meets(ttft, self.first)
+                && meets(tpot, self.per_token(self.latency))
+                && meets(e2e, Some(self.latency))
+        })
     }
 
     pub fn seconds_per_output_token(&self) -> Option<f64> {

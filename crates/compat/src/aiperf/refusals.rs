@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 /// Patterns, in which `*` stands for any start or end, and what to say of a match.
-const FAMILIES: [(&[&str], &str); 11] = [
+const FAMILIES: [(&[&str], &str); 10] = [
     (&["image-*", "audio-*", "video-*", "rankings-*"], "tokendyno sends only text"),
     (&["accuracy-*"], "this command measures speed alone"),
     (&["search-*", "parameter-sweep-*", "sweep-*"], "this command runs one point"),
@@ -17,10 +17,6 @@ const FAMILIES: [(&[&str], &str); 11] = [
     (&["config"], "give its settings as flags"),
     (&["gpu-telemetry"], "GPUs are never probed; --server-metrics can scrape a DCGM exporter"),
     (&["mlflow-*", "wandb-*", "otel-*"], "results go only to files"),
-    (
-        &["arrival-*", "request-rate-mode", "vllm-burstiness", "goodput"],
-        "this command has only lanes and timestamps",
-    ),
 ];
 /// These match a family, and are read all the same.
 const EXCEPTIONS: [&str; 2] = ["synthesis-max-osl", "synthesis-max-isl"];

@@ -4,16 +4,18 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use tokendyno_plan::parse::{choice, dataset_source, tokenizer_source};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokendyno_plan::parse::{choice, dataset_source, goals, tokenizer_source};
 use tokendyno_plan::{
-    Api, Pacing, Plan, Replay, Scraping, Seconds, Secrets, Selection, StartRange, Synthetic,
+    Api, Pacing, Plan, Rate, Replay, Scraping, Seconds, Secrets, Selection, StartRange, Synthetic,
     Target, TraceFormat, TraceSource, UsageReports, Warmup, Workload, draw_seed,
 };
 use tokendyno_record::ScenarioFacts;
 use tokendyno_scenario::{Explicit, Review, Scenario, corpus_source};
 
-use super::flags::{AgenticFlags, ExportLevel, LogLevel, ReplayFlags, SyntheticFlags, Ui};
+use super::flags::{
+    AgenticFlags, ArrivalPattern, ExportLevel, LogLevel, ReplayFlags, SyntheticFlags, Ui,
+};
 use super::{Artifacts, Environment, Flags};
 
 const DEFAULT_URL: &str = "http://localhost:8000";
@@ -72,7 +74,9 @@ impl Flags {
             plan.stop.requests =
                 NonZeroU64::new(MIN_DEFAULT_REQUESTS.max(2 * u64::from(plan.lanes().unwrap_or(1))));
         }
-        let is_open = scenario.is_none() && !self.replay.no_fixed_schedule;
+        let is_open = scenario.is_none()
+            && !self.replay.no_fixed_schedule
+            && self.load.request_rate.is_none();
         let timed: &[_] = if is_open { &[TraceFormat::Weka, TraceFormat::Mooncake] } else { &[] };
         Ok(Profile {
             secrets: Secrets::new(self.endpoint.api_key.as_deref(), &self.endpoint.header)?,
@@ -129,10 +133,8 @@ impl Flags {
             workload,
             self.data.random_seed.unwrap_or_else(draw_seed),
         );
-        plan.pacing = match self.replay.fixed_schedule {
-            true => Pacing::Timestamps { max_lanes: load.concurrency },
-            false => Pacing::ClosedLoop { lanes: load.concurrency.unwrap_or(NonZeroU32::MIN) },
-        };
+        plan.pacing = self.pacing();
+        plan.goals = goals(&load.goodput.join(" ")).map_err(|fix| anyhow!("--goodput: {fix}"))?;
         plan.warmup = self.warmup()?;
         let (stop, client) = (&mut plan.stop, &mut plan.client);
         (stop.duration, stop.requests, stop.plays) =
@@ -158,6 +160,19 @@ impl Flags {
             settle: environment.scrape_settle()?,
         };
         Ok(plan)
+    }
+
+    fn pacing(&self) -> Pacing {
+        let (load, max_lanes) = (&self.load, self.load.concurrency);
+        let burstiness = (load.arrival_pattern != Some(ArrivalPattern::Constant))
+            .then(|| load.arrival_smoothness.unwrap_or(1.0));
+        match (load.request_rate, self.replay.fixed_schedule) {
+            (Some(per_second), _) => {
+                Pacing::Rate(Rate { burstiness, ..Rate::poisson(per_second, max_lanes) })
+            }
+            (None, true) => Pacing::Timestamps { max_lanes },
+            (None, false) => Pacing::ClosedLoop { lanes: max_lanes.unwrap_or(NonZeroU32::MIN) },
+        }
     }
 
     fn target(&self, environment: Environment) -> Result<Target> {
@@ -264,7 +279,10 @@ impl Flags {
         plan: &mut Plan,
     ) -> Result<(ScenarioFacts, Option<String>)> {
         let Self { endpoint, data, load, replay, agentic, .. } = self;
-        review.setting("request-rate", &mut load.request_rate.clone());
+        review.setting(
+            "fixed-schedule",
+            &mut (replay.fixed_schedule && load.request_rate.is_some()).then_some(true),
+        );
         review.setting("user-centric-rate", &mut load.user_centric_rate.clone());
         review.setting("synthesis-max-isl", &mut data.synthesis_max_isl.clone());
         let explicit = Explicit {
@@ -292,8 +310,17 @@ impl Flags {
             (plan.workload.replay().is_some(), self.scenario.is_some());
         let faults = [
             (
-                load.request_rate.is_some(),
-                "--request-rate is not supported: this command has only lanes and timestamps; leave it out",
+                load.request_rate.is_some() && self.replay.fixed_schedule,
+                "--request-rate and --fixed-schedule each set the times; leave out one of them",
+            ),
+            (
+                load.request_rate.is_some() && self.replay.system_idle_gap_cap_seconds.is_some(),
+                "--system-idle-gap-cap-seconds would change the rate; leave out one of them",
+            ),
+            (
+                load.arrival_smoothness.is_some()
+                    && load.arrival_pattern.is_some_and(|own| own != ArrivalPattern::Gamma),
+                "--arrival-smoothness is for --arrival-pattern gamma",
             ),
             (
                 load.user_centric_rate.is_some(),

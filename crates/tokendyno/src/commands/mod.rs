@@ -5,6 +5,7 @@ pub mod profile;
 pub mod report;
 pub mod run;
 pub mod scenario;
+pub mod serving;
 pub mod sim;
 pub mod tokenizer;
 
@@ -18,7 +19,6 @@ use crate::measure::{self, Measured};
 use crate::preflight::{self, Order};
 use crate::{Exit, output};
 
-const DEFAULT_URL: &str = "http://127.0.0.1:8000";
 const TOKENIZER_HELP: &str =
     "A model's folder, a hub id as [modelscope:]ORG/NAME[@REVISION], or `builtin`";
 

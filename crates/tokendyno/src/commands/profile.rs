@@ -59,11 +59,7 @@ fn profile(flags: &Flags) -> Result<Exit> {
         output::status(&RunDirectory::file_text(&ready.stored));
     }
     if dry_run {
-        output::result(&format!(
-            "{}\nDry run: all that needs no server is in order.\n",
-            describe_plan(&ready.stored)
-        ));
-        return Ok(Exit::Passed);
+        return Ok(output::dry_run(&ready.stored));
     }
     artifacts.clear()?;
     let Measured { run, trouble } = measure::measure(&order, ready)?;

@@ -421,3 +421,23 @@ fn what_is_refused_exits_1_by_name_and_sends_nothing() {
     }
     assert!(server.take_log().iter().all(|asked| asked.head.starts_with("GET")));
 }
+
+#[test]
+fn a_rate_and_goals_give_goodput() {
+    let (site, sim) = (Site::new(), Sim::start("--ttft 20ms --itl 1ms"));
+    let flags = format!(
+        "--url {} --streaming --osl 2 --request-rate 200 --arrival-pattern constant --request-count 5",
+        sim.url
+    );
+    let good = |goals| {
+        site.summary(&mut site.profile(&format!("{flags} --goodput {goals}")), 0)["good_request_count"]["avg"].take()
+    };
+    assert_eq!([good("time_to_first_token:10"), good("request_latency:60000")], [0.0, 5.0]);
+    let mut due: Vec<_> = site
+        .records()
+        .iter()
+        .map(|line| line["metadata"]["credit_issued_ns"].as_u64().unwrap())
+        .collect();
+    due.sort_unstable();
+    assert_eq!(due[4] - due[0], 20_000_000);
+}

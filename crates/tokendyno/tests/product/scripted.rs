@@ -110,6 +110,7 @@ fn https_trusts_the_systems_roots_and_no_others() {
 
     let command = || tokendyno(&format!("run --url https://localhost:{port} {ONE}"));
     assert_mentions(Run::of(&mut command()).refusal(), &["SSL_CERT_FILE"]);
+    assert_eq!(Run::of(command().arg("--insecure")).summary()["requests"]["succeeded"], 1);
     assert_eq!(
         Run::of(command().env("SSL_CERT_FILE", &roots)).summary()["requests"]["succeeded"],
         1

@@ -6,6 +6,7 @@ mod hub;
 mod oracle;
 mod prompts;
 mod replay;
+mod serving;
 #[path = "../support/mod.rs"]
 mod support;
 mod tokenizers;

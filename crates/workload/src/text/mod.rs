@@ -11,11 +11,25 @@ mod pool;
 mod templates;
 mod user_text;
 
+use tokendyno_tokenizer::Tokenizer;
+
+use crate::Error;
 pub use generate::generated_text;
 pub use lexicon::builtin_tokenizer;
 pub(crate) use passage::{Key, Passage};
 pub use pool::TextPool;
 pub use user_text::read_text;
+
+/// The ordinary tokens in the order of their ids, as the serving benchmarks' random prompts have them.
+pub fn vocabulary_text(tokenizer: &Tokenizer) -> Result<String, Error> {
+    let ids: Vec<_> = (0..tokenizer.base_vocabulary_size() as u32)
+        .filter(|&id| !tokenizer.is_marker(id))
+        .collect();
+    // Templates trim some control characters, and some servers cut a text at NUL.
+    Ok(tokenizer
+        .decode(&ids)?
+        .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\r' | '\t'), ""))
+}
 
 /// The byte offsets at which `text` may be cut.
 fn cuts(text: &str) -> impl DoubleEndedIterator<Item = usize> {

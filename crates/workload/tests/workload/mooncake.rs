@@ -25,7 +25,8 @@ fn read(name: &str, bytes: impl AsRef<[u8]>) -> Result<Dataset, String> {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join(name);
     fs::write(&path, bytes).unwrap();
-    let sessions = Sessions::read(&path, &replay(), true).map_err(|error| error.to_string())?;
+    let sessions =
+        Sessions::read(&path, &replay(), true, None).map_err(|error| error.to_string())?;
     assert_eq!(detect_format(&path).unwrap(), (TraceFormat::Mooncake, true));
     Ok(Dataset::Sessions(sessions))
 }

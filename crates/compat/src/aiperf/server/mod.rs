@@ -20,7 +20,7 @@ use crate::stats::Sorted;
 
 /// InferenceX's aggregation fails on metrics that have none of these.
 const ENGINE_PREFIXES: [&str; 5] = ["vllm:", "sglang:", "dynamo_", "atom:", "atom_"];
-const UNITS: [(&str, &str); 7] = [
+const UNITS: [(&str, &str); 8] = [
     ("_seconds", "seconds"),
     ("_bytes", "bytes"),
     ("_tokens", "tokens"),
@@ -28,6 +28,7 @@ const UNITS: [(&str, &str); 7] = [
     ("_percent", "percent"),
     ("_ratio", "ratio"),
     ("num_requests", "requests"),
+    ("request_success", "requests"),
 ];
 
 struct Family {

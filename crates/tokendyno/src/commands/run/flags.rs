@@ -8,10 +8,10 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::{Map, Value};
-use tokendyno_plan::parse::{count, fields, share};
+use tokendyno_plan::parse::{count, fields, goals, share};
 use tokendyno_plan::{
-    Api, CacheBust, HeaderName, InvalidValue, NestedTimes, Route, Seconds, TraceFormat, TraceOrder,
-    UsageReports,
+    Api, CacheBust, Goals, HeaderName, InvalidValue, NestedTimes, RampShape, Route, Seconds,
+    TraceFormat, TraceOrder, UsageReports,
 };
 
 use crate::commands::{OutputFlags, TOKENIZER_HELP};
@@ -26,7 +26,7 @@ use crate::commands::{OutputFlags, TOKENIZER_HELP};
 #[derive(Args)]
 #[command(verbatim_doc_comment)]
 pub struct Flags {
-    /// The plan.json of an earlier run, to repeat it; flags override it
+    /// A plan in YAML or JSON (see `tokendyno schema`), or an earlier run to repeat; flags override it
     pub plan: Option<PathBuf>,
     /// Fill in and lock settings, and stamp the result: a name from `scenario list`, or a file
     #[arg(long, value_name = "NAME")]
@@ -38,6 +38,10 @@ pub struct Flags {
     pub server: ServerFlags,
     #[command(flatten)]
     pub workload: WorkloadFlags,
+    #[command(flatten)]
+    pub synthetic: SyntheticFlags,
+    #[command(flatten)]
+    pub framing: FramingFlags,
     #[command(flatten)]
     pub load: LoadFlags,
     #[command(flatten)]
@@ -80,7 +84,7 @@ pub struct ServerFlags {
     #[arg(long, value_name = "KEY", env = "OPENAI_API_KEY", hide_env_values = true)]
     pub api_key: Option<String>,
     /// The API to call [default: the one that --url ends in, else chat]
-    #[arg(long, value_parser = one_of::<Api>(&["chat", "completions"]))]
+    #[arg(long, value_parser = one_of::<Api>(&["chat", "completions", "responses", "messages"]))]
     pub api: Option<Api>,
     /// Ask for whole replies, which have no TTFT, TPOT or ITL
     #[arg(long)]
@@ -110,6 +114,12 @@ pub struct ServerFlags {
     /// Name a chat's cap max_tokens, not max_completion_tokens
     #[arg(long)]
     pub legacy_max_tokens: bool,
+    /// Accept any certificate
+    #[arg(long)]
+    pub insecure: bool,
+    /// Run the server's profiler during the measurement
+    #[arg(long)]
+    pub profile: bool,
 }
 
 #[derive(Args)]
@@ -130,10 +140,16 @@ pub struct WorkloadFlags {
     /// Multiply the lengths and times of generated traces [default: 1]
     #[arg(long, value_name = "FACTOR")]
     pub trace_scale: Option<f64>,
-    /// The length of synthetic prompts, before the server's chat template [default: 1024]
-    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
-    pub input_tokens: Option<NonZeroU32>,
-    /// The length of their replies [default: 128]
+    /// Send the prompts of a ShareGPT file, or of JSON Lines with prompt and output_tokens
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["trace", "public_dataset", "generate_traces"])]
+    pub prompts: Option<PathBuf>,
+    /// In the file's order, not shuffled
+    #[arg(long, requires = "prompts")]
+    pub in_order: bool,
+    /// Go through the file again if the run is longer
+    #[arg(long, requires = "prompts")]
+    pub repeat_prompts: bool,
+    /// The length of replies [default: 128; for a file, each row's own]
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
     pub output_tokens: Option<NonZeroU32>,
     /// Cut prompts from this text file, folder or hf:ORG/NAME/FILE, not from generated text
@@ -144,19 +160,83 @@ pub struct WorkloadFlags {
     pub seed: Option<u64>,
 }
 
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Synthetic prompts")]
+pub struct SyntheticFlags {
+    /// Their length, before the server's chat template [default: 1024]
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
+    pub input_tokens: Option<NonZeroU32>,
+    /// Draw lengths from this share of each length up to the length, as InferenceX does
+    #[arg(long, value_name = "SHARE", value_parser = share, conflicts_with = "range_spread")]
+    pub range_ratio: Option<f64>,
+    /// Draw lengths from within this share on either side, as vLLM does
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub range_spread: Option<f64>,
+    /// Start each prompt with a shared prefix of this many more tokens
+    #[arg(long, value_name = "N", conflicts_with = "hit_rate")]
+    pub prefix_tokens: Option<u32>,
+    /// Make this share of each prompt's length a shared prefix
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub hit_rate: Option<f64>,
+    /// How many different prefixes there are [default: 1]
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
+    pub prefixes: Option<NonZeroU32>,
+    /// Chats of this many turns, which hold the server's replies [default: 1]
+    #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
+    pub turns: Option<NonZeroU32>,
+    /// The pause after each reply of a chat [default: 0]
+    #[arg(long, value_name = "TIME")]
+    pub think_time: Option<Seconds>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The form of prompts")]
+pub struct FramingFlags {
+    /// Apply the chat template here, within --input-tokens, and use the completions API
+    #[arg(long)]
+    pub apply_template: bool,
+    /// That template's variables, as NAME:VALUE or a JSON object
+    #[arg(long, value_name = "FIELDS", value_parser = fields, requires = "apply_template")]
+    pub template_kwargs: Option<Map<String, Value>>,
+    /// Send token ids, by the completions API
+    #[arg(long)]
+    pub token_ids: bool,
+    /// Cut prompts from the vocabulary, as the serving benchmarks do
+    #[arg(long)]
+    pub vocabulary_text: bool,
+    /// Also record each chat's length with the server's template around it
+    #[arg(long, conflicts_with_all = ["apply_template", "token_ids"])]
+    pub count_template: bool,
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Load")]
 pub struct LoadFlags {
     /// Lanes; each holds one prompt, or one trace with its subagents and pauses [default: 1]
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
     pub concurrency: Option<NonZeroU32>,
+    /// Start this many prompts or traces a second, with --concurrency as a cap
+    #[arg(long, value_name = "PER_SECOND", conflicts_with_all = ["fixed_schedule", "system_idle_cap"])]
+    pub rate: Option<f64>,
+    /// poisson, constant, or the shape of a gamma distribution (below 1 is burstier) [default: poisson]
+    #[arg(long, value_name = "KIND")]
+    pub arrivals: Option<Burstiness>,
+    /// Change the rate to this over the run
+    #[arg(long, value_name = "PER_SECOND")]
+    pub ramp_to: Option<f64>,
+    /// [default: linear]
+    #[arg(long, value_name = "SHAPE", requires = "ramp_to", value_parser = one_of::<RampShape>(&["linear", "exponential"]))]
+    pub ramp: Option<RampShape>,
+    /// Also count the requests within limits, such as ttft:500ms,tpot:30ms,e2e:10s
+    #[arg(long, value_name = "LIMITS", value_parser = goals)]
+    pub goodput: Option<Goals>,
     /// Stop sending after this long: 90, 250ms, 30m, 2h
     #[arg(long, value_name = "TIME")]
     pub duration: Option<Seconds>,
     /// How long after --duration replies may still end [default: 30s]
     #[arg(long, value_name = "TIME")]
     pub grace: Option<Seconds>,
-    /// Stop after this many requests [default for prompts, with no other limit: 10 a lane, at least 100]
+    /// Stop after this many requests [default for prompts, with no other limit: 10 a lane and at least 100, or 60 s of a rate]
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU64>)]
     pub requests: Option<NonZeroU64>,
     /// Stop after this many traces [default for traces, with no other limit: each once]
@@ -269,6 +349,26 @@ pub struct MetricsFlags {
     /// Scrape nothing
     #[arg(long, conflicts_with_all = ["server_metrics", "scrape_interval"])]
     pub no_server_metrics: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Burstiness(pub Option<f64>);
+
+impl FromStr for Burstiness {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(match text.to_ascii_lowercase().as_str() {
+            "constant" => None,
+            "poisson" => Some(1.0),
+            shape => Some(
+                shape
+                    .trim_start_matches("gamma:")
+                    .parse()
+                    .map_err(|_| "write poisson, constant, or a shape such as 0.5")?,
+            ),
+        }))
+    }
 }
 
 /// A time, or `off`.

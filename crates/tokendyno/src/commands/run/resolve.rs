@@ -1,46 +1,73 @@
 //! Lays `run`'s flags over a stored plan, or over the defaults.
 
 use std::num::NonZeroU32;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use tokendyno_plan::file::Document;
 use tokendyno_plan::parse::{dataset_source, tokenizer_source};
 use tokendyno_plan::{
-    Api, Pacing, Plan, Replay, Scraping, StartRange, Synthetic, Target, TraceSource, Warmup,
-    Workload, draw_seed,
+    Api, BUILTIN_TOKENIZER, ClientTemplate, LengthRange, Pacing, Plan, PromptFile, Ramp, Rate,
+    Replay, Scraping, StartRange, Synthetic, Target, TraceSource, Warmup, Workload,
 };
 use tokendyno_record::StoredPlan;
 
 use super::flags::{
-    Flags, LoadFlags, MetricsFlags, ReplayFlags, ServerFlags, WarmupFlags, WorkloadFlags,
+    Flags, FramingFlags, LoadFlags, MetricsFlags, ReplayFlags, ServerFlags, SyntheticFlags,
+    WarmupFlags, WorkloadFlags,
 };
-use crate::commands::DEFAULT_URL;
 
-const DEFAULT_INPUT_TOKENS: NonZeroU32 = NonZeroU32::new(1024).unwrap();
-const DEFAULT_OUTPUT_TOKENS: NonZeroU32 = NonZeroU32::new(128).unwrap();
-
-/// The earlier run that this one repeats.
-pub fn earlier(flags: &Flags) -> Result<Option<StoredPlan>> {
-    let Some(path) = &flags.plan else { return Ok(None) };
-    let file = if path.is_dir() { &path.join("plan.json") } else { path };
-    Ok(Some(StoredPlan::read(file)?))
+/// What the flags are laid over.
+#[derive(Default)]
+pub struct Base {
+    pub plan: Plan,
+    /// The earlier run that this one repeats.
+    pub earlier: Option<StoredPlan>,
+    /// The plan as its file has it, which tells a setting that was given from a default.
+    pub written: Value,
 }
 
-pub fn plan(flags: &Flags, earlier: Option<&StoredPlan>) -> Result<Plan> {
-    let mut plan = match earlier {
-        Some(earlier) => earlier.plan.clone(),
-        None => {
-            let workload = Workload::Synthetic(Synthetic::fixed(
-                DEFAULT_INPUT_TOKENS,
-                Some(DEFAULT_OUTPUT_TOKENS),
-            ));
-            Plan::new(
-                Target::new(DEFAULT_URL.parse()?, Vec::new()),
-                String::new(),
-                workload,
-                draw_seed(),
-            )
+impl Base {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file =
+            Document::read(&if path.is_dir() { path.join("plan.json") } else { path.into() })?;
+        if file.value.get("tokendyno_version").is_some() {
+            let earlier = StoredPlan::read(&file.path)?;
+            return Ok(Self {
+                plan: earlier.plan.clone(),
+                written: json!(earlier.plan),
+                earlier: Some(earlier),
+            });
         }
-    };
+        let file = file.versioned()?;
+        Self::written_in(&file, file.value.clone(), &[])
+    }
+
+    /// `written` stands in the file under `parents`.
+    pub fn written_in(file: &Document, written: Value, parents: &[&str]) -> Result<Self> {
+        let mut plan: Plan = file.typed_part(&written, parents)?;
+        if let Workload::Prompts(PromptFile { path, .. })
+        | Workload::Traces { source: TraceSource::File { path, .. }, .. } = &mut plan.workload
+        {
+            *path = file.locate(path);
+        }
+        plan.corpus = plan.corpus.map(|path| file.locate(&path));
+        if !["", BUILTIN_TOKENIZER].contains(&plan.tokenizer.as_str()) {
+            plan.tokenizer = file.locate(plan.tokenizer.as_ref()).to_string_lossy().into();
+        }
+        if let (None, Some(api)) = (
+            written.pointer("/target/api"),
+            written.pointer("/target/url").and_then(|url| Api::named_by(url.as_str()?)),
+        ) {
+            plan.target.api = api;
+        }
+        plan.target.add_fields(&Default::default());
+        Ok(Self { plan, earlier: None, written })
+    }
+}
+
+pub fn plan(flags: &Flags, mut plan: Plan) -> Result<Plan> {
     apply_server(&flags.server, &mut plan.target)?;
     if let Some(given) = &flags.server.tokenizer {
         plan.tokenizer = tokenizer_source(given, flags.server.tokenizer_revision.as_deref())?;
@@ -49,7 +76,18 @@ pub fn plan(flags: &Flags, earlier: Option<&StoredPlan>) -> Result<Plan> {
     if let Workload::Traces { replay, .. } = &mut plan.workload {
         apply_replay(&flags.replay, replay);
     }
-    apply_pacing(flags, &mut plan);
+    match &mut plan.workload {
+        Workload::Synthetic(synthetic) => apply_synthetic(&flags.synthetic, synthetic)?,
+        _ => ensure!(
+            flags.synthetic == SyntheticFlags::default(),
+            "this plan's prompts come from a file; leave out the flags under \"Synthetic prompts\""
+        ),
+    }
+    apply_framing(flags, &mut plan);
+    plan.client.profiler =
+        plan.client.profiler.take().or(flags.server.profile.then(Default::default));
+    set(&mut plan.goals, flags.load.goodput);
+    apply_pacing(flags, &mut plan)?;
     apply_load(&flags.load, &mut plan);
     apply_warmup(&flags.warmup, &mut plan.warmup);
     apply_metrics(&flags.metrics, &mut plan.scraping)?;
@@ -114,6 +152,7 @@ fn apply_server(flags: &ServerFlags, target: &mut Target) -> Result<()> {
         target.session_headers.affinity = named.cloned().collect();
     }
     set(&mut target.dynamo_session_timeout, flags.dynamo_session_timeout.map(Some));
+    target.insecure |= flags.insecure;
     target.legacy_max_tokens |= flags.legacy_max_tokens;
     flags.extra_body.iter().for_each(|fields| target.add_fields(fields));
     Ok(())
@@ -136,14 +175,24 @@ fn apply_workload(flags: &WorkloadFlags, plan: &mut Plan) -> Result<()> {
         plan.workload =
             Workload::Traces { source: TraceSource::Generated { traces, scale }, replay };
     }
+    if let Some(path) = flags.prompts.as_deref().map(dataset_source) {
+        let (in_order, may_repeat) = (flags.in_order, flags.repeat_prompts);
+        plan.workload = Workload::Prompts(PromptFile {
+            path,
+            format: None,
+            output_tokens: None,
+            in_order,
+            may_repeat,
+        });
+    }
     match &mut plan.workload {
-        Workload::Synthetic(synthetic) => {
-            set(&mut synthetic.input_tokens, flags.input_tokens);
-            set(&mut synthetic.output_tokens, flags.output_tokens.map(Some));
+        Workload::Synthetic(Synthetic { output_tokens, .. })
+        | Workload::Prompts(PromptFile { output_tokens, .. }) => {
+            set(output_tokens, flags.output_tokens.map(Some))
         }
         Workload::Traces { .. } => ensure!(
-            flags.input_tokens.or(flags.output_tokens).is_none(),
-            "this plan replays traces, which have their own lengths; leave out --input-tokens and --output-tokens"
+            flags.output_tokens.is_none(),
+            "this plan replays traces, which have their own lengths; leave out --output-tokens"
         ),
     }
     match (&mut plan.workload, flags.trace_scale) {
@@ -178,15 +227,79 @@ pub fn apply_replay(flags: &ReplayFlags, replay: &mut Replay) {
     set(&mut replay.block_size, flags.block_size.map(Some));
 }
 
-fn apply_pacing(Flags { load, replay, .. }: &Flags, plan: &mut Plan) {
-    let stored = plan.lanes().and_then(NonZeroU32::new);
-    plan.pacing = match plan.is_on_schedule() {
-        true if !replay.no_fixed_schedule => {
-            Pacing::Timestamps { max_lanes: load.concurrency.or(stored) }
+fn apply_synthetic(flags: &SyntheticFlags, synthetic: &mut Synthetic) -> Result<()> {
+    set(&mut synthetic.input_tokens, flags.input_tokens);
+    set(&mut synthetic.range, flags.range_ratio.map(|ratio| Some(LengthRange::Below { ratio })));
+    set(
+        &mut synthetic.range,
+        flags.range_spread.map(|by| Some(LengthRange::Around { input: by, output: by })),
+    );
+    set(&mut synthetic.prefix_tokens, flags.prefix_tokens);
+    if let Some(share) = flags.hit_rate {
+        let whole = synthetic.input_tokens.get().saturating_add(if flags.input_tokens.is_some() {
+            0
+        } else {
+            synthetic.prefix_tokens
+        });
+        synthetic.prefix_tokens = (f64::from(whole) * share).round() as u32;
+        synthetic.input_tokens = NonZeroU32::new(whole - synthetic.prefix_tokens)
+            .context("--hit-rate leaves a prompt no token of its own; lower it")?;
+    }
+    set(&mut synthetic.prefixes, flags.prefixes);
+    set(&mut synthetic.turns, flags.turns);
+    set(&mut synthetic.think_time, flags.think_time);
+    Ok(())
+}
+
+fn apply_framing(Flags { framing: flags, server, .. }: &Flags, plan: &mut Plan) {
+    let FramingFlags { apply_template, token_ids, .. } = *flags;
+    if apply_template {
+        plan.framing.template = Some(ClientTemplate {
+            source: None,
+            kwargs: flags.template_kwargs.clone().unwrap_or_default(),
+        });
+        if let Workload::Synthetic(synthetic) = &mut plan.workload {
+            synthetic.includes_framing = true;
         }
-        false if replay.fixed_schedule => Pacing::Timestamps { max_lanes: load.concurrency },
+    }
+    if (apply_template || token_ids)
+        && server.api.is_none()
+        && server.url.iter().all(|url| Api::named_by(url).is_none())
+    {
+        plan.target.api = Api::Completions;
+    }
+    plan.framing.token_ids |= token_ids;
+    plan.framing.vocabulary_text |= flags.vocabulary_text;
+    plan.client.count_template |= flags.count_template;
+}
+
+fn apply_pacing(Flags { load, replay, .. }: &Flags, plan: &mut Plan) -> Result<()> {
+    let stored = plan.lanes().and_then(NonZeroU32::new);
+    let max_lanes = load.concurrency.or(stored.filter(|_| plan.is_open_loop()));
+    plan.pacing = match (plan.pacing, load.rate) {
+        _ if replay.fixed_schedule => Pacing::Timestamps { max_lanes },
+        (Pacing::Rate(rate), given) => {
+            Pacing::Rate(Rate { per_second: given.unwrap_or(rate.per_second), max_lanes, ..rate })
+        }
+        (_, Some(per_second)) => Pacing::Rate(Rate::poisson(per_second, max_lanes)),
+        (Pacing::Timestamps { .. }, None) if !replay.no_fixed_schedule => {
+            Pacing::Timestamps { max_lanes }
+        }
         _ => Pacing::ClosedLoop { lanes: load.concurrency.or(stored).unwrap_or(NonZeroU32::MIN) },
     };
+    let Pacing::Rate(rate) = &mut plan.pacing else {
+        ensure!(
+            load.arrivals.is_none() && load.ramp_to.is_none(),
+            "--arrivals and --ramp-to need --rate"
+        );
+        return Ok(());
+    };
+    set(&mut rate.burstiness, load.arrivals.map(|given| given.0));
+    set(
+        &mut rate.ramp,
+        load.ramp_to.map(|to| Some(Ramp { to, shape: load.ramp.unwrap_or_default() })),
+    );
+    Ok(())
 }
 
 fn apply_warmup(flags: &WarmupFlags, warmup: &mut Warmup) {

@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 use tokendyno_plan::{Plan, Replay, TraceSource, Workload};
-use tokendyno_record::{ScenarioFacts, StoredPlan};
+use tokendyno_record::ScenarioFacts;
 use tokendyno_scenario::{Explicit, Review, Scenario, corpus_name, corpus_source};
 
 use super::Flags;
+use super::resolve::Base;
 
 const FLAGS: &[(&str, &str)] = &[
     ("benchmark-duration", "--duration"),
@@ -16,6 +17,7 @@ const FLAGS: &[(&str, &str)] = &[
     ("inter-turn-delay-cap-seconds", "--delay-cap"),
     ("num-dataset-entries", "--max-traces"),
     ("random-seed", "--seed"),
+    ("request-rate", "--rate"),
     ("streaming", "streaming"),
     ("system-idle-gap-cap-seconds", "--system-idle-cap"),
     ("trace-idle-gap-cap-seconds", "--trace-idle-cap"),
@@ -27,10 +29,10 @@ const FLAGS: &[(&str, &str)] = &[
 /// Without a scenario, nothing. With one, its facts and a note on what it filled in.
 pub fn review(
     flags: &Flags,
-    earlier: Option<&StoredPlan>,
+    base: &Base,
     plan: &mut Plan,
 ) -> Result<Option<(ScenarioFacts, Option<String>)>> {
-    let stored = earlier.and_then(|earlier| earlier.scenario.as_ref());
+    let stored = base.earlier.as_ref().and_then(|earlier| earlier.scenario.as_ref());
     let Some(name) =
         flags.scenario.as_ref().or(stored.map(|facts| facts.file.as_ref().unwrap_or(&facts.name)))
     else {
@@ -42,6 +44,7 @@ pub fn review(
         Workload::Traces { source: TraceSource::File { path, .. }, .. } => Some(corpus_name(path)),
         Workload::Traces { .. } => Some("generated traces".into()),
         Workload::Synthetic(_) => None,
+        Workload::Prompts(file) => Some(file.path.to_string_lossy().into()),
     });
     let mut dataset = given.clone();
     review.setting("dataset", &mut dataset);
@@ -51,18 +54,20 @@ pub fn review(
         super::resolve::apply_replay(&flags.replay, &mut replay);
         plan.workload = Workload::Traces { source, replay };
     }
-    // All that a stored plan holds counts as given.
-    let given = |flag: bool| flag || earlier.is_some();
+    let given = |flag: bool, pointer| flag || base.written.pointer(pointer).is_some();
     let explicit = Explicit {
-        streaming: given(flags.server.no_stream),
-        ignore_eos: given(!plan.target.ignore_eos),
-        concurrency: given(flags.load.concurrency.is_some()),
-        grace: given(flags.load.grace.is_some()),
-        seed: given(flags.workload.seed.is_some()),
-        cache_bust: given(flags.replay.cache_bust.is_some()),
-        system_idle_cap: given(flags.replay.system_idle_cap.is_some()),
-        start_min: given(flags.replay.start_min.is_some()),
-        start_max: given(flags.replay.start_max.is_some()),
+        streaming: given(flags.server.no_stream, "/target/stream"),
+        ignore_eos: given(!plan.target.ignore_eos, "/target/ignore_eos"),
+        concurrency: given(flags.load.concurrency.is_some(), "/pacing"),
+        grace: given(flags.load.grace.is_some(), "/stop/grace"),
+        seed: given(flags.workload.seed.is_some(), "/seed"),
+        cache_bust: given(flags.replay.cache_bust.is_some(), "/workload/replay/cache_bust"),
+        system_idle_cap: given(
+            flags.replay.system_idle_cap.is_some(),
+            "/workload/replay/system_idle_cap",
+        ),
+        start_min: given(flags.replay.start_min.is_some(), "/workload/replay/start_range"),
+        start_max: given(flags.replay.start_max.is_some(), "/workload/replay/start_range"),
     };
     review.plan(plan, explicit);
     Ok(Some(review.finish(flags.unsafe_override)?))

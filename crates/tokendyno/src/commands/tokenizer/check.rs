@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::json;
 use tokendyno_plan::parse::tokenizer_source;
-use tokendyno_plan::{BaseUrl, Secrets, draw_seed};
+use tokendyno_plan::{BaseUrl, DEFAULT_URL, Secrets, draw_seed};
 use tokendyno_report::{printable, render_agreement};
 
 use super::read_template;
-use crate::commands::{DEFAULT_URL, TOKENIZER_HELP};
+use crate::commands::TOKENIZER_HELP;
 use crate::{Exit, output, preflight, sources};
 
 const PROMPT_BYTES: usize = 1500;
@@ -41,9 +41,12 @@ pub struct Flags {
 pub fn execute(flags: &Flags) -> Result<Exit> {
     let url: BaseUrl = flags.url.parse().context("--url")?;
     let template = read_template(flags.chat_template.as_ref())?;
-    let roots = if url.is_https() { tokendyno_http::system_roots() } else { Vec::new() };
-    let server =
-        tokendyno_http::Server::new(&url, &Secrets::new(flags.api_key.as_deref(), &[])?, &roots);
+    let roots = tokendyno_http::roots_for(url.is_https(), false);
+    let server = tokendyno_http::Server::new(
+        &url,
+        &Secrets::new(flags.api_key.as_deref(), &[])?,
+        roots.as_deref(),
+    );
     let served = server.models()?;
     let model = flags.model.as_ref().or(served.first().map(|model| &model.id));
     preflight::check_listed(flags.model.as_slice(), &served)?;

@@ -1,0 +1,128 @@
+//! What arrived when. Tokens are credited as they come, so a window can cut through a request.
+
+use serde::Serialize;
+use tokendyno_record::{Outcome, Record};
+
+use crate::RequestMetrics;
+
+const FINEST_STEP_NS: u64 = 100_000_000;
+/// Past this many, steps are merged in pairs, so a long run needs no more memory.
+const MAX_STEPS: u64 = 1 << 16;
+const MIN_STEADY_STEPS: usize = 10;
+
+pub struct Course {
+    pub step_ns: u64,
+    /// From 0 in the records.
+    pub steps: Vec<Step>,
+    last_send_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Step {
+    pub sent: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    /// Credited at a reply's first output.
+    pub input_tokens: f64,
+    pub output_tokens: f64,
+}
+
+/// From when the first wave of requests had ended to the last send, so without ramp and drain.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Steady {
+    /// In the records' time.
+    pub start_s: f64,
+    pub window_s: f64,
+    pub requests_per_s: f64,
+    pub input_tokens_per_s: f64,
+    pub output_tokens_per_s: f64,
+}
+
+impl Default for Course {
+    fn default() -> Self {
+        Self { step_ns: FINEST_STEP_NS, steps: Vec::new(), last_send_ns: 0 }
+    }
+}
+
+impl Step {
+    pub fn sum(steps: &[Self]) -> Self {
+        steps.iter().fold(Self::default(), |sum, step| Self {
+            sent: sum.sent + step.sent,
+            succeeded: sum.succeeded + step.succeeded,
+            failed: sum.failed + step.failed,
+            input_tokens: sum.input_tokens + step.input_tokens,
+            output_tokens: sum.output_tokens + step.output_tokens,
+        })
+    }
+}
+
+impl Course {
+    pub fn add(
+        &mut self,
+        Record { request, times, outcome, reply, .. }: &Record,
+        metrics: &RequestMetrics,
+    ) {
+        let sent = times.sent_ns.unwrap_or(times.due_ns);
+        self.last_send_ns = self.last_send_ns.max(sent);
+        self.at(sent).sent += 1;
+        if let Outcome::Failed(_) = outcome {
+            self.at(times.ended_ns).failed += 1;
+            return;
+        }
+        self.at(times.ended_ns).succeeded += u64::from(*outcome == Outcome::Succeeded);
+        let (input, output) = (
+            reply.usage.input.unwrap_or(request.input_tokens),
+            metrics.output_tokens.map_or(0, |(tokens, _)| tokens),
+        );
+        let Some(first_ns) = metrics
+            .ttft_ns
+            .map(|ttft| sent.saturating_add(ttft))
+            .or((*outcome == Outcome::Succeeded).then_some(times.ended_ns))
+        else {
+            return;
+        };
+        self.at(first_ns).input_tokens += f64::from(input);
+        if metrics.output_chunks == 0 {
+            self.at(first_ns).output_tokens += f64::from(output);
+        }
+        let per_chunk = f64::from(output) / f64::from(metrics.output_chunks);
+        for chunk in reply.timeline.chunks().filter(|chunk| chunk.kind.is_output()) {
+            self.at(sent.saturating_add(chunk.at_ns)).output_tokens += per_chunk;
+        }
+    }
+
+    #[inline]
+    fn at(&mut self, time_ns: u64) -> &mut Step {
+        while time_ns / self.step_ns >= MAX_STEPS {
+            (self.steps, self.step_ns) =
+                (self.steps.chunks(2).map(Step::sum).collect(), self.step_ns * 2);
+        }
+        let index = (time_ns / self.step_ns) as usize;
+        if index >= self.steps.len() {
+            self.steps.resize(index + 1, Step::default());
+        }
+        &mut self.steps[index]
+    }
+
+    /// `wave` is how many requests must have ended. Absent if that leaves under a second.
+    pub(crate) fn steady(&self, wave: u64) -> Option<Steady> {
+        let mut ended = 0;
+        let start = 1 + self.steps.iter().position(|step| {
+            ended += step.succeeded + step.failed;
+            ended >= wave
+        })?;
+        let steps = self
+            .steps
+            .get(start..(self.last_send_ns / self.step_ns) as usize)
+            .filter(|steps| steps.len() >= MIN_STEADY_STEPS)?;
+        let seconds = |steps: usize| (steps as u64 * self.step_ns) as f64 / 1e9;
+        let (sum, window_s) = (Step::sum(steps), seconds(steps.len()));
+        Some(Steady {
+            start_s: seconds(start),
+            window_s,
+            requests_per_s: sum.succeeded as f64 / window_s,
+            input_tokens_per_s: sum.input_tokens / window_s,
+            output_tokens_per_s: sum.output_tokens / window_s,
+        })
+    }
+}

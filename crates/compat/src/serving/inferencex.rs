@@ -1,0 +1,111 @@
+//! What is InferenceX's own.
+
+use std::num::NonZeroU32;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use serde_json::{Map, json};
+use tokendyno_plan::parse::count;
+use tokendyno_plan::{Api, ClientTemplate, LengthRange, Secrets, Synthetic, Workload};
+
+use super::flags::SharedFlags;
+use super::{Benchmark, Dialect};
+
+const DEEPSEEK_V4: &str =
+    "<｜begin▁of▁sentence｜><｜User｜>{{ messages[0].content }}<｜Assistant｜><think>";
+
+/// Measure a server with the flags of InferenceX's benchmark_serving.py, and write its result
+///
+/// Example:
+///   tokendyno benchmark-serving --model Qwen/Qwen3-32B --dataset-name random --ignore-eos \
+///       --random-range-ratio 0.8 --num-prompts 640 --max-concurrency 64 --save-result
+#[derive(Parser)]
+#[command(
+    name = "tokendyno benchmark-serving",
+    no_binary_name = true,
+    verbatim_doc_comment,
+    args_override_self = true,
+    infer_long_args = true,
+    max_term_width = 100
+)]
+pub(super) struct Flags {
+    #[arg(long, value_name = "NAME")]
+    model: String,
+    /// Only random works, as in the original
+    #[arg(long, value_name = "NAME", default_value = "sharegpt")]
+    dataset_name: String,
+    /// Lengths are drawn from this share of each length up to the length
+    #[arg(long, value_name = "RATIO", default_value = "1")]
+    random_range_ratio: f64,
+    /// Apply the chat template here; its tokens are part of the input's length
+    #[arg(long)]
+    use_chat_template: bool,
+    /// Use DeepSeek V4's format as that template
+    #[arg(long)]
+    dsv4: bool,
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count::<NonZeroU32>)]
+    best_of: NonZeroU32,
+    /// Prompts need no worker processes
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    random_num_workers: Option<i32>,
+    #[command(flatten)]
+    shared: SharedFlags,
+    #[arg(long, hide = true)]
+    use_beam_search: bool,
+    #[arg(long, hide = true, aliases = ["sharegpt-output-len", "sonnet-input-len", "sonnet-output-len", "sonnet-prefix-len", "hf-subset", "hf-split", "hf-output-len"])]
+    dataset_path: Option<String>,
+}
+
+impl Flags {
+    pub fn resolve(&self, key: Option<&str>) -> Result<Benchmark> {
+        let (shared, name) = (&self.shared, &self.dataset_name);
+        ensure!(
+            name == "random",
+            "--dataset-name {name} does not work in benchmark_serving.py either; write random, or use `tokendyno bench serve`"
+        );
+        ensure!(self.use_chat_template || !self.dsv4, "--dsv4 needs --use-chat-template");
+        let range = Some(LengthRange::Below { ratio: self.random_range_ratio });
+        let workload = Workload::Synthetic(Synthetic {
+            range,
+            includes_framing: self.use_chat_template,
+            ..shared.random()
+        });
+        let head = json!({
+            "backend": shared.backend(Dialect::InferenceX), "model_id": self.model,
+            "tokenizer_id": shared.tokenizer.as_ref().unwrap_or(&self.model), "best_of": self.best_of,
+        });
+        let mut benchmark = shared.benchmark(
+            Dialect::InferenceX,
+            Some(&self.model),
+            workload,
+            head,
+            Secrets::new(key, &[])?,
+        )?;
+        let Benchmark { plan, notes, .. } = &mut benchmark;
+        plan.framing.template = self.use_chat_template.then(|| ClientTemplate {
+            source: self.dsv4.then(|| DEEPSEEK_V4.into()),
+            kwargs: Map::new(),
+        });
+        plan.target.extra_body.insert("temperature".into(), 0.0.into());
+        plan.target.extra_body.extend(
+            (plan.target.api == Api::Completions)
+                .then(|| ("best_of".into(), self.best_of.get().into())),
+        );
+        ensure!(
+            plan.target.api == Api::Completions || self.best_of.get() == 1,
+            "--best-of is for the completions backends; leave it out"
+        );
+        if let Some(fields) = &mut plan.client.profiler {
+            let own = [
+                ("num_steps", json!(1)),
+                ("merge_profiles", json!(true)),
+                ("profile_by_stage", json!(true)),
+            ];
+            fields.extend(own.map(|(name, value)| (name.into(), value)));
+        }
+        let unused =
+            "As in the original, --use-beam-search and the flags of other datasets have no effect.";
+        notes.extend((self.use_beam_search || self.dataset_path.is_some()).then(|| unused.into()));
+        Ok(benchmark)
+    }
+}

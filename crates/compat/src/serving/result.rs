@@ -1,0 +1,314 @@
+//! The result's JSON. InferenceX's scripts go through every top-level key, so ours are under one.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use jiff::{Timestamp, ZonedDateTime};
+use serde_json::{Map, Value, json};
+use tokendyno_analysis::{Summary, Window};
+use tokendyno_plan::{Goals, Pacing, Plan};
+use tokendyno_record::{Ending, RunDirectory};
+
+use super::console::{self, METRICS};
+use super::measures::{Measures, Row};
+use super::{Dialect, Output, speculation};
+use crate::draft::write_file;
+
+const MAX_FAILURE_RATE: f64 = 0.05;
+
+pub struct Published {
+    pub console: String,
+    /// Where the tool's own formulas mislead.
+    pub warnings: Vec<String>,
+    /// Why the command fails.
+    pub failure: Option<String>,
+    /// Absent if nothing was to be saved.
+    pub saved: Option<Result<PathBuf>>,
+}
+
+fn extend<'a>(result: &mut Map<String, Value>, fields: impl IntoIterator<Item = (&'a str, Value)>) {
+    result.extend(fields.into_iter().map(|(key, value)| (key.into(), value)));
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e9
+}
+
+impl Output {
+    /// Makes sure before the load that the result can be saved.
+    pub fn prepare(&self) -> Result<()> {
+        let path = self.folder.join(self.file_name.as_deref().unwrap_or("result.json"));
+        let folder =
+            path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let writable = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+        writable.with_context(|| {
+            format!("cannot write in {}; choose another --result-dir", folder.display())
+        })?;
+        ensure!(!path.is_dir(), "{} is a folder; choose another --result-filename", path.display());
+        Ok(())
+    }
+
+    pub fn publish(&self, run: &RunDirectory, summary: &Summary) -> Result<Published> {
+        let (plan, facts) = (run.plan()?.plan, run.facts()?);
+        let window = facts
+            .as_ref()
+            .and_then(Window::measured)
+            .context("the run ended before its measurement began, so there is no result")?;
+        let began_ns = facts.and_then(|facts| facts.measuring_ns).unwrap_or(0);
+        let mut measures = Measures::read(run, &plan, self.dialect, began_ns, self.is_detailed)?;
+        let date = ZonedDateTime::now().strftime("%Y%m%d-%H%M%S").to_string();
+        let mut result = Map::from_iter([("date".into(), date.as_str().into())]);
+        result.extend(self.head.clone());
+        if result["model_id"].is_null() {
+            let tokenizer = Some(&result["tokenizer_id"]).filter(|given| !given.is_null()).cloned();
+            extend(
+                &mut result,
+                [
+                    ("model_id", json!(plan.tokenizer)),
+                    ("tokenizer_id", tokenizer.unwrap_or(json!(plan.tokenizer))),
+                ],
+            );
+        }
+        if result["num_prompts"].as_i64() <= Some(0) {
+            result["num_prompts"] = measures.rows.len().into();
+        }
+        self.add_totals(&mut result, &measures, &plan, window.start, began_ns);
+        self.add_rows(&mut result, &measures.rows, &plan, window.start - began_ns);
+        if self.dialect == Dialect::Vllm {
+            extend(&mut result, speculation::figures(run, window)?);
+        }
+        let warnings = warnings(&mut measures, summary);
+        self.add_latencies(&mut result, &mut measures);
+        result.insert("tokendyno".into(), json!({ "version": env!("CARGO_PKG_VERSION"), "run": run.path(), "notes": warnings, "summary": summary }));
+        let saved = (self.saves || self.appends).then(|| self.save(&result, &date));
+        Ok(Published {
+            console: console::render(self, &result),
+            warnings,
+            failure: self.failure(&measures, &plan, summary),
+            saved,
+        })
+    }
+
+    /// InferenceX's has a colon in it.
+    pub(super) fn goodput_key(&self) -> &'static str {
+        if self.dialect == Dialect::Vllm { "request_goodput" } else { "request_goodput:" }
+    }
+
+    fn add_totals(
+        &self,
+        result: &mut Map<String, Value>,
+        measures: &Measures,
+        plan: &Plan,
+        start_unix_ns: u64,
+        began_ns: u64,
+    ) {
+        let duration = seconds(measures.last_end_ns.saturating_sub(began_ns).max(1));
+        let rate = |count: u64| json!(count as f64 / duration);
+        extend(
+            result,
+            [
+                ("duration", json!(duration)),
+                ("completed", json!(measures.completed)),
+                ("total_input_tokens", json!(measures.input_tokens)),
+                ("total_output_tokens", json!(measures.output_tokens)),
+                ("request_throughput", rate(measures.completed)),
+                (
+                    self.goodput_key(),
+                    if plan.goals == Goals::default() { Value::Null } else { rate(measures.good) },
+                ),
+                ("output_throughput", rate(measures.output_tokens)),
+                ("total_token_throughput", rate(measures.input_tokens + measures.output_tokens)),
+            ],
+        );
+        let (start, (tokens, requests), failed) = (
+            seconds(start_unix_ns),
+            measures.peaks(),
+            measures.rows.len() as u64 - measures.completed,
+        );
+        match self.dialect {
+            Dialect::InferenceX => extend(
+                result,
+                [
+                    ("benchmark_start_time_unix", json!(start)),
+                    ("benchmark_end_time_unix", json!(start + duration)),
+                ],
+            ),
+            Dialect::Vllm => extend(
+                result,
+                [
+                    ("failed", json!(failed)),
+                    ("max_output_tokens_per_s", json!(tokens)),
+                    ("max_concurrent_requests", json!(requests)),
+                    ("rtfx", json!(0.0)),
+                ],
+            ),
+        }
+    }
+
+    fn add_rows(
+        &self,
+        result: &mut Map<String, Value>,
+        rows: &[Row],
+        plan: &Plan,
+        origin_unix_ns: u64,
+    ) {
+        let (is_vllm, column) = (self.dialect == Dialect::Vllm, |cell: fn(&Row) -> Value| {
+            rows.iter().map(cell).collect()
+        });
+        if self.is_detailed || !is_vllm {
+            extend(
+                result,
+                [
+                    ("input_lens", column(|row| json!(row.input_tokens))),
+                    ("output_lens", column(|row| json!(row.output_tokens))),
+                ],
+            );
+        }
+        if self.is_detailed {
+            extend(
+                result,
+                is_vllm.then(|| ("start_times", column(|row| json!(seconds(row.start_ns))))),
+            );
+            extend(
+                result,
+                [
+                    ("ttfts", column(|row| json!(seconds(row.ttft_ns)))),
+                    ("itls", column(|row| row.gaps_ns.iter().copied().map(seconds).collect())),
+                    ("generated_texts", column(|row| json!(row.text))),
+                    ("errors", column(|row| json!(row.error))),
+                ],
+            );
+        }
+        let Pacing::Rate(rate @ tokendyno_plan::Rate { ramp: Some(_), .. }) = plan.pacing else {
+            return;
+        };
+        let (mut changes, mut reached) = (Vec::new(), rate.per_second as u64 - 1);
+        for (index, row) in rows.iter().enumerate() {
+            let time = Timestamp::from_nanosecond((origin_unix_ns + row.due_ns).into())
+                .unwrap_or_default();
+            let (time, now) = (
+                time.to_zoned_datetime(jiff::tz::TimeZone::system()),
+                rate.at(index as f64 / (rows.len() - 1).max(1) as f64) as u64,
+            );
+            changes.extend((reached + 1..=now).map(|rps| json!({ "rps": rps, "timestamp": time.strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string() })));
+            reached = reached.max(now);
+        }
+        result.insert("rps_change_events".into(), changes.into());
+    }
+
+    fn add_latencies(&self, result: &mut Map<String, Value>, measures: &mut Measures) {
+        for (metric, samples) in METRICS
+            .iter()
+            .zip(&mut measures.latencies)
+            .filter(|(metric, _)| self.metrics.iter().any(|own| own.key == metric.key))
+        {
+            let mean = samples.sum() as f64 / samples.count().max(1) as f64;
+            let usual = [
+                ("mean".into(), mean),
+                ("median".into(), samples.quantile(0.5)),
+                ("std".into(), samples.deviation()),
+            ];
+            let percentiles = self
+                .percentiles
+                .iter()
+                .map(|percent| (format!("p{percent}"), samples.quantile(percent / 100.0)));
+            result.extend(
+                usual
+                    .into_iter()
+                    .chain(percentiles)
+                    .map(|(stat, time)| (format!("{stat}_{}_ms", metric.key), json!(time / 1e6))),
+            );
+        }
+    }
+
+    fn save(&self, result: &Map<String, Value>, date: &str) -> Result<PathBuf> {
+        let path =
+            self.folder.join(self.file_name.clone().unwrap_or_else(|| usual_name(result, date)));
+        let text = serde_json::to_string(result)?;
+        if !self.appends {
+            return write_file(path.clone(), text).map(|()| path);
+        }
+        let appended =
+            File::options().create(true).append(true).open(&path).and_then(|mut file| {
+                let opening = if file.metadata()?.len() > 0 { "\n" } else { "" };
+                file.write_all([opening, &text].concat().as_bytes())
+            });
+        appended.with_context(|| format!("cannot write {}", path.display())).map(|()| path)
+    }
+
+    fn failure(&self, measures: &Measures, plan: &Plan, summary: &Summary) -> Option<String> {
+        let (completed, asked) =
+            (measures.completed, plan.stop.requests.map_or(measures.rows.len() as u64, u64::from));
+        let rate = asked.saturating_sub(completed) as f64 / asked as f64;
+        if summary.ending == Some(Ending::Interrupted) {
+            Some(format!("FAIL: interrupted ({completed}/{asked} completed)"))
+        } else if self.dialect == Dialect::InferenceX && rate > MAX_FAILURE_RATE {
+            Some(format!(
+                "FAIL: request failure rate {:.1}% exceeds 5% threshold ({completed}/{asked} completed)",
+                rate * 100.0
+            ))
+        } else {
+            (!summary.verdict.passed)
+                .then(|| format!("FAIL: {}", summary.verdict.reasons.join("; ")))
+        }
+    }
+}
+
+fn usual_name(result: &Map<String, Value>, date: &str) -> String {
+    let text = |key: &str| {
+        result
+            .get(key)
+            .filter(|value| !value.is_null())
+            .map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into))
+    };
+    let own = |key| text(key).unwrap_or_default();
+    let rate = match text("ramp_up_strategy") {
+        Some(shape) => {
+            format!("ramp-up-{shape}-{}qps-{}qps", own("ramp_up_start_rps"), own("ramp_up_end_rps"))
+        }
+        None => format!("{}qps", own("request_rate")),
+    };
+    let (cap, model) = (
+        text("max_concurrency").map(|cap| format!("-concurrency{cap}")).unwrap_or_default(),
+        own("model_id"),
+    );
+    format!(
+        "{}-{rate}{cap}-{}-{date}.json",
+        text("label").unwrap_or(own("backend")),
+        model.rsplit('/').next().unwrap_or_default()
+    )
+    .replace('/', "_")
+}
+
+fn warnings(measures: &mut Measures, summary: &Summary) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let (theirs, ours) = (
+        measures.latencies[0].quantile(0.5) / 1e6,
+        summary.latency_ms.ttft.as_ref().map_or(0.0, |ttft| ttft.p50),
+    );
+    if ours > theirs * 1.05 + 1.0 {
+        warnings.push(format!("The median TTFT of {theirs:.1} ms ends at an empty chunk. The first real token came after {ours:.1} ms."));
+    }
+    if let Some(late) = summary
+        .open_loop
+        .as_ref()
+        .and_then(|own| own.ttft_from_due_ms.as_ref())
+        .filter(|late| late.p50 > ours * 1.05 + 1.0)
+    {
+        warnings.push(format!("TTFT leaves out the wait for a free slot. From a request's arrival its median is {:.1} ms.", late.p50));
+    }
+    if let Some(size) = summary.tokens.per_chunk.filter(|&size| size >= 1.1) {
+        warnings.push(format!("ITL is the gap between chunks, which held {size:.1} tokens on average. TPOT is per token."));
+    }
+    if let Some((steady, whole)) = summary
+        .steady
+        .zip(summary.throughput)
+        .filter(|(steady, whole)| steady.output_tokens_per_s > whole.output_tokens_per_s * 1.05)
+    {
+        let (steady, whole) = (steady.output_tokens_per_s, whole.output_tokens_per_s);
+        warnings.push(format!("The output throughput of {whole:.1} tok/s includes ramp and drain. Between them it was {steady:.1}."));
+    }
+    warnings
+}

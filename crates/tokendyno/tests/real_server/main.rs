@@ -1,0 +1,73 @@
+//! The extra suite that needs a real inference server. See docs/testing.md.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use serde_json::Value;
+use support::{Run, assert_mentions, finish, tokendyno};
+
+fn server() -> String {
+    let given = |name| {
+        std::env::var(name)
+            .unwrap_or_else(|_| panic!("{name} is not set; run this suite through .ci/with-llama"))
+    };
+    format!("--url {} --tokenizer {}", given("TOKENDYNO_SERVER"), given("TOKENDYNO_MODEL"))
+}
+
+/// Every request must succeed, with the lengths that we meant it to have.
+#[track_caller]
+fn run(flags: &str) -> Vec<Value> {
+    let run = Run::of(&mut tokendyno(&format!("run {} {flags}", server())));
+    assert_eq!(run.summary()["requests"]["failed"], 0, "{}", run.printed.stdout);
+    let records = run.records();
+    for record in &records {
+        let (request, usage) = (&record["request"], &record["reply"]["usage"]);
+        let ours = request.get("templated_tokens").unwrap_or(&request["input_tokens"]);
+        assert_eq!(
+            (&usage["input"], &usage["output"]),
+            (ours, &request["max_tokens"]),
+            "{flags}: {request}"
+        );
+    }
+    records
+}
+
+#[test]
+fn the_tokenizer_agrees() {
+    let printed = finish(&mut tokendyno(&format!("tokenizer check {}", server())));
+    assert_eq!(printed.code, Some(0), "{printed:#?}");
+    assert_mentions(&printed.stdout, &["the ids agree"]);
+}
+
+#[test]
+fn synthetic_prompts_have_their_length_in_every_form() {
+    for form in [
+        "--count-template",
+        "--api completions",
+        "--token-ids",
+        "--apply-template --vocabulary-text",
+    ] {
+        let records = run(&format!(
+            "--requests 3 --concurrency 2 --input-tokens 96 --output-tokens 8 {form}"
+        ));
+        assert_eq!(
+            Vec::from_iter(records.iter().map(|record| &record["request"]["input_tokens"])),
+            [96; 3]
+        );
+    }
+}
+
+#[test]
+fn a_chat_grows_by_the_servers_replies() {
+    let records = run(
+        "--plays 2 --concurrency 2 --turns 3 --think-time 50ms --input-tokens 32 --output-tokens 8 --count-template",
+    );
+    let last = records.iter().filter(|record| record["request"]["turn"] == 2);
+    assert_eq!(Vec::from_iter(last.map(|record| &record["request"]["messages"])), [5; 2]);
+}
+
+#[test]
+fn a_small_agentic_replay_succeeds() {
+    let flags = "--generate-traces 2 --trace-scale 0.01 --seed 1 --concurrency 2 --requests 8 --delay-cap 0.1 --cache-bust first_turn_prefix";
+    assert_eq!(run(&format!("{flags} --count-template")).len(), 8);
+}

@@ -1,0 +1,45 @@
+//! What the APIs whose events have a `type` share: the Responses API and the Messages API.
+
+use serde_json::Value;
+use tokendyno_record::{ChunkKind, Usage};
+
+/// What one event, or one whole reply, tells.
+#[derive(Default)]
+pub(crate) struct Told<'a> {
+    pub outputs: Vec<(ChunkKind, &'a str)>,
+    pub usage: Option<Usage>,
+    pub finish_reason: Option<&'a str>,
+    pub is_last: bool,
+    pub error: Option<&'a Value>,
+}
+
+impl<'a> Told<'a> {
+    /// Absent if it is of neither API.
+    pub fn by(event: &'a Value) -> Option<Self> {
+        match event["type"].as_str().or(event["object"].as_str())? {
+            "error" => Some(Self { error: Some(event), ..Self::default() }),
+            kind if kind.starts_with("response") => Some(crate::responses::read(kind, event)),
+            kind if is_typed(kind.as_bytes()) => Some(crate::messages::read(kind, event)),
+            _ => None,
+        }
+    }
+
+    pub fn add(&mut self, kind: ChunkKind, text: &'a Value) {
+        self.outputs.extend(text.as_str().filter(|text| !text.is_empty()).map(|text| (kind, text)));
+    }
+}
+
+/// By an event's name or type.
+pub(crate) fn is_typed(name: &[u8]) -> bool {
+    [&b"response"[..], b"message", b"content_block", b"ping"]
+        .iter()
+        .any(|start| name.starts_with(start))
+}
+
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub(crate) fn count(number: &Value) -> Option<u32> {
+    number.as_u64()?.try_into().ok()
+}
