@@ -1,7 +1,7 @@
 //! Doubts about a measurement, each with its remedy. None of them fails a run.
 
 use serde::Serialize;
-use tokendyno_plan::{CacheBust, Synthetic, UsageReports, Workload};
+use tokendyno_plan::{CacheBust, Pacing, Synthetic, UsageReports, Workload};
 use tokendyno_record::{Cause, Ending, Record, StoredPlan};
 
 use crate::{RequestMetrics, Summary};
@@ -37,6 +37,7 @@ pub enum WarningKind {
     RepeatedTraces,
     ContextOverflow,
     ServerMetrics,
+    Backlog,
     FewSamples,
 }
 
@@ -94,6 +95,7 @@ pub(crate) fn find(summary: &Summary, evidence: &Evidence, plan: &StoredPlan) ->
     let mut found = Warnings::default();
     check_completeness(summary, evidence, &mut found);
     check_client(summary, &mut found);
+    check_backlog(summary, plan, &mut found);
     check_tokens(summary, evidence, plan, &mut found);
     check_server(summary, evidence, plan, &mut found);
     let repeats = evidence.repeated_trace_requests;
@@ -224,6 +226,30 @@ fn check_hits(summary: &Summary, shared: f64, found: &mut Warnings) {
             "An earlier run with this seed may have filled the cache. Give another --seed.",
         );
     }
+}
+
+fn check_backlog(summary: &Summary, StoredPlan { plan, .. }: &StoredPlan, found: &mut Warnings) {
+    let waits = summary.open_loop.as_ref().and_then(|own| own.wait_for_lane_ms.as_ref());
+    let Some((wait, _)) =
+        waits.zip(summary.latency_ms.e2e.as_ref()).filter(|(wait, e2e)| wait.mean > e2e.mean)
+    else {
+        return;
+    };
+    let unsent = match (plan.pacing, plan.stop.duration, plan.stop.requests.or(plan.stop.plays)) {
+        (Pacing::Rate(rate), Some(_), None) => {
+            format!(", and about {:.0} more were never sent", rate.at(1.0) * wait.max / 1e3)
+        }
+        _ => String::new(),
+    };
+    let message = format!(
+        "The load fell behind its schedule: requests waited up to {:.1} s for a lane{unsent}.",
+        wait.max / 1e3
+    );
+    found.add(
+        WarningKind::Backlog,
+        message,
+        "Read latency from due. Lower the rate, or raise the cap on concurrency.",
+    );
 }
 
 fn check_client(summary: &Summary, found: &mut Warnings) {

@@ -8,11 +8,13 @@ use tokendyno_wire::Progress;
 
 use crate::exchange::Exchange;
 use crate::link::{Link, ReadBuffers};
-use crate::nanos;
+use crate::{Timeouts, nanos};
 
 /// vLLM, SGLang and TensorRT-LLM close a connection that has rested for 5 s.
 const MAX_REST: Duration = Duration::from_secs(4);
-const MAX_CONNECT: Duration = Duration::from_secs(30);
+/// Silences that are worth a warning: before the first token, and after it.
+const LONG_PREFILL: Duration = Duration::from_secs(120);
+const LONG_PAUSE: Duration = Duration::from_secs(10);
 /// How long to wait for the end of a body after `[DONE]`, in the hope of keeping the connection.
 const MAX_LINGER: Duration = Duration::from_secs(1);
 /// A connection that was stale shows it within a round trip, so a body is kept no longer than this.
@@ -49,6 +51,10 @@ pub(crate) enum Step {
     Opened,
     ReplyOver {
         reusable: bool,
+    },
+    Stalled {
+        silence: Duration,
+        has_begun: bool,
     },
     Broken(Failure),
 }
@@ -91,10 +97,10 @@ impl Connection {
     }
 
     /// What time alone has done to this connection.
-    pub fn check_timeouts(&mut self, now: Instant, options: &crate::Options) -> Step {
-        let stall_timeout = options.stall_timeout;
+    pub fn check_timeouts(&mut self, now: Instant, timeouts: &Timeouts) -> Step {
+        let stall_timeout = timeouts.stall;
         let broken = |cause, message: String| Step::Broken(Failure::new(cause, message));
-        let connect_timeout = MAX_CONNECT.min(stall_timeout);
+        let connect_timeout = timeouts.connect.min(stall_timeout);
         if !self.is_open() && now > self.since + connect_timeout {
             return broken(Cause::Connect, format!("no connection after {connect_timeout:?}"));
         }
@@ -102,6 +108,12 @@ impl Connection {
             return Step::Wait;
         };
         let quiet = now - exchange.last_activity();
+        let (silence, has_begun) = exchange.silence(now);
+        let (limit, notable) = if has_begun {
+            (timeouts.between_tokens, LONG_PAUSE)
+        } else {
+            (timeouts.first_token, LONG_PREFILL)
+        };
         if quiet > RESEND_WINDOW {
             exchange.release_body();
         }
@@ -109,10 +121,20 @@ impl Connection {
             Step::ReplyOver { reusable: false }
         } else if quiet > stall_timeout {
             broken(Cause::Timeout, format!("nothing arrived for {stall_timeout:?}"))
-        } else if let Some(limit) =
-            options.request_timeout.filter(|&limit| exchange.age(now) > limit)
-        {
+        } else if let Some(limit) = timeouts.request.filter(|&limit| exchange.age(now) > limit) {
             broken(Cause::Timeout, format!("the reply took more than {limit:?}"))
+        } else if let Some(limit) = limit.filter(|&limit| silence > limit) {
+            broken(
+                Cause::Timeout,
+                format!(
+                    "no {} token came for {limit:?}",
+                    if has_begun { "further" } else { "first" }
+                ),
+            )
+        } else if silence > limit.map_or(notable, |limit| notable.min(limit / 2))
+            && !std::mem::replace(&mut exchange.was_reported_stalled, true)
+        {
+            Step::Stalled { silence, has_begun }
         } else {
             Step::Wait
         }

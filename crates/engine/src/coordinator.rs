@@ -10,18 +10,18 @@ use tokendyno_schedule::{Abort, Action, Fate, RequestId, Scheduler};
 
 use crate::bodies::{Bodies, Built, Order};
 use crate::exchange::{Ended, Job};
+use crate::patience::{Streak, rest_after};
 use crate::worker::{Command, Worker, WorkerHandle};
 use crate::{Error, Finished, Observer, Options, Requests};
 
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// The longest wait for the first connections. Much longer, and the earliest would go stale.
 const MAX_OPENING: Duration = Duration::from_secs(2);
-/// Against a server that is gone, a closed loop would fill the disk with failures.
-const MAX_FAILURES_IN_A_ROW: u32 = 1000;
 
 pub(crate) enum Event {
     Built(RequestId, Box<Built>),
     Opened,
+    Stalled { silence: Duration, has_begun: bool },
     Ended(Box<Ended>),
     Failed(Error),
 }
@@ -57,7 +57,7 @@ pub fn run<'a>(
             events,
             start: Instant::now(),
             unopened: 0,
-            failures_in_a_row: 0,
+            streak: Streak::default(),
             ending: Ending::Completed,
         };
         let ending = coordinator.run()?;
@@ -93,7 +93,7 @@ struct Coordinator<'a, 'o> {
     events: Receiver<Event>,
     start: Instant,
     unopened: usize,
-    failures_in_a_row: u32,
+    streak: Streak,
     ending: Ending,
 }
 
@@ -228,10 +228,15 @@ impl Coordinator<'_, '_> {
             Event::Ended(mut ended) => {
                 let fate = self.fate(&mut ended.record.outcome);
                 self.requests.heard(ended.id, &ended.record);
-                self.scheduler.ended(ended.id, ended.released, fate);
-                self.count_failures(&ended.record.outcome);
+                let rest =
+                    if self.options.backs_off { rest_after(&ended.record) } else { Duration::ZERO };
+                self.scheduler.ended(ended.id, ended.released + rest, fate);
+                if self.streak.add(&ended.record, self.options.give_up_after) {
+                    self.stop(Ending::GaveUp);
+                }
                 self.observer.ended(ended.record);
             }
+            Event::Stalled { silence, has_begun } => self.observer.stalled(silence, has_begun),
             Event::Failed(error) => return Err(error),
         }
         Ok(())
@@ -250,18 +255,5 @@ impl Coordinator<'_, '_> {
             };
         }
         if failure.cause == Cause::ContextOverflow { Fate::Overflowed } else { Fate::Failed }
-    }
-
-    fn count_failures(&mut self, outcome: &Outcome) {
-        self.failures_in_a_row = match outcome {
-            // A server that sheds load is alive, and may be what is being measured.
-            Outcome::Failed(failure) if failure.cause != Cause::Overloaded => {
-                self.failures_in_a_row + 1
-            }
-            _ => 0,
-        };
-        if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW {
-            self.stop(Ending::GaveUp);
-        }
     }
 }

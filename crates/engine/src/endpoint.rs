@@ -14,6 +14,7 @@ use tokendyno_plan::BaseUrl;
 use crate::Error;
 
 /// Where connections go. The name is looked up once, so that no request waits for DNS.
+#[derive(Clone)]
 pub struct Endpoint {
     pub(crate) address: SocketAddr,
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,

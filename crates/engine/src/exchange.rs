@@ -34,6 +34,7 @@ pub(crate) struct Ended {
 pub(crate) struct Exchange {
     job: Job,
     pub transport: Transport,
+    pub was_reported_stalled: bool,
     bytes_taken: usize,
     sent: Option<Instant>,
     written: Option<Instant>,
@@ -48,6 +49,7 @@ impl Exchange {
             last_activity: job.due,
             job,
             transport: Transport::default(),
+            was_reported_stalled: false,
             bytes_taken: 0,
             sent: None,
             written: None,
@@ -66,6 +68,12 @@ impl Exchange {
 
     pub fn age(&self, now: Instant) -> Duration {
         self.sent.map_or(Duration::ZERO, |sent| now - sent)
+    }
+
+    /// How long there has been no token, and whether there ever was one.
+    pub fn silence(&self, now: Instant) -> (Duration, bool) {
+        let last = self.reply.last_token_ns();
+        (self.age(now).saturating_sub(Duration::from_nanos(last.unwrap_or(0))), last.is_some())
     }
 
     pub fn is_sent(&self) -> bool {

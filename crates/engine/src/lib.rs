@@ -9,11 +9,13 @@ mod coordinator;
 mod endpoint;
 mod exchange;
 mod link;
+mod patience;
 mod worker;
 
 use std::io;
 use std::time::{Duration, Instant};
 
+use tokendyno_plan::{Plan, Seconds};
 use tokendyno_record::{Ending, Record, Request};
 use tokendyno_schedule::RequestId;
 use tokendyno_wire::HttpRequest;
@@ -56,6 +58,8 @@ pub trait Observer {
     /// The warm-up is over, and the measurement starts this long after 0.
     fn measuring(&mut self, _at: Duration) {}
     fn ended(&mut self, record: Record);
+    /// A request has had no token for this long. Each is told once.
+    fn stalled(&mut self, _silence: Duration, _has_begun: bool) {}
     fn in_flight(&mut self, requests: u64);
     /// Asked at least every 50 ms. If so, what is in flight is cancelled.
     fn wants_stop(&self) -> bool;
@@ -66,11 +70,38 @@ pub struct Options {
     pub endpoints: Vec<Endpoint>,
     pub io_threads: u32,
     pub builder_threads: u32,
-    /// A request fails after this long without a byte in either direction.
-    pub stall_timeout: Duration,
-    pub request_timeout: Option<Duration>,
+    pub timeouts: Timeouts,
+    /// The run stops once every request has failed for this long.
+    pub give_up_after: Duration,
+    /// A lane rests after a refusal, where it would otherwise come straight back.
+    pub backs_off: bool,
     /// In lower case. They replace the usual signs of a context overflow.
     pub overflow_phrases: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    pub connect: Duration,
+    /// Without a byte in either direction.
+    pub stall: Duration,
+    pub first_token: Option<Duration>,
+    pub between_tokens: Option<Duration>,
+    pub request: Option<Duration>,
+}
+
+impl Timeouts {
+    pub fn of(plan: &Plan) -> Self {
+        let (client, of_streams) = (&plan.client, |limit: Option<Seconds>| {
+            limit.filter(|_| plan.target.stream).map(Seconds::get)
+        });
+        Self {
+            connect: client.connect_timeout.get(),
+            stall: client.stall_timeout.get(),
+            first_token: of_streams(client.first_token_timeout),
+            between_tokens: of_streams(client.token_timeout),
+            request: client.request_timeout.map(Seconds::get),
+        }
+    }
 }
 
 pub struct Finished {

@@ -165,7 +165,7 @@ impl<'a> Worker<'a> {
         self.next_timeout_check = now + TIMEOUT_CHECK_INTERVAL;
         for key in 0..self.connections.capacity() {
             if let Some(connection) = self.connections.get_mut(key) {
-                let step = connection.check_timeouts(now, self.options);
+                let step = connection.check_timeouts(now, &self.options.timeouts);
                 self.held_open += i64::from(matches!(step, Step::ReplyOver { .. }));
                 self.follow(key, step);
             }
@@ -259,6 +259,9 @@ impl<'a> Worker<'a> {
                 self.follow(key, Step::ReplyOver { reusable: false });
             }
             Step::Wait => {}
+            Step::Stalled { silence, has_begun } => {
+                self.report(Event::Stalled { silence, has_begun })
+            }
             Step::Again => self.busy.push(key),
             Step::Opened => {
                 self.rest(key);

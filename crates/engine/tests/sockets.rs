@@ -122,11 +122,15 @@ impl Chat {
         let endpoint = Endpoint::resolve(&url.parse().unwrap(), Some(&self.roots)).unwrap();
         let options = Options {
             endpoints: vec![endpoint],
-            request_timeout: None,
+            give_up_after: Duration::from_secs(600),
+            backs_off: false,
             overflow_phrases: None,
             io_threads: 2,
             builder_threads: 1,
-            stall_timeout: self.stall_timeout,
+            timeouts: tokendyno_engine::Timeouts {
+                stall: self.stall_timeout,
+                ..tokendyno_engine::Timeouts::of(&Default::default())
+            },
         };
         let (duration, grace) = (self.grace, self.grace.unwrap_or_default());
         let limits = Limits { duration, grace, plays: Some(1), ..Limits::default() };

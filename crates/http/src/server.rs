@@ -89,6 +89,18 @@ impl Server {
         })
     }
 
+    /// A list with no model is a front end that has no workers yet. A refused key is for preflight to report.
+    pub fn is_ready(&self) -> bool {
+        let request = self.agent.get(format!("{}/v1/models", self.url));
+        match self.read(self.prepare(request, LIST_TIMEOUT).call()) {
+            Ok(Answer::Json(list)) => {
+                list["data"].as_array().is_none_or(|models| !models.is_empty())
+            }
+            Err(Error::Unreachable { .. } | Error::Busy { .. }) => false,
+            _ => true,
+        }
+    }
+
     pub fn post(&self, route: &str, body: &Value) -> Result<Answer, Error> {
         let request = self.agent.post(format!("{}{route}", self.url));
         let request = self.prepare(request, POST_TIMEOUT).content_type("application/json");

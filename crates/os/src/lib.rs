@@ -11,7 +11,9 @@ mod process;
 use std::time::{Duration, Instant};
 
 pub use platform::{Alarm, enable_receive_stamps, receive, thread_cpu_time};
-pub use process::{ResourceUsage, is_exhaustion, raise_file_limit, resource_usage};
+pub use process::{
+    ResourceUsage, free_bytes, is_exhaustion, raise_file_limit, resource_usage, signal_group,
+};
 
 /// One read from a socket.
 #[derive(Clone, Copy, Debug)]

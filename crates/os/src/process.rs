@@ -1,4 +1,5 @@
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
@@ -39,4 +40,20 @@ pub fn is_exhaustion(error: &io::Error) -> bool {
 
     let errno = error.raw_os_error().map(Errno::from_raw);
     matches!(errno, Some(Errno::EMFILE | Errno::ENFILE | Errno::EADDRNOTAVAIL | Errno::ENOBUFS))
+}
+
+/// What this user may still write on the file system of `path`.
+#[allow(clippy::useless_conversion, reason = "the types differ between systems")]
+pub fn free_bytes(path: &Path) -> io::Result<u64> {
+    let disk = nix::sys::statvfs::statvfs(path)?;
+    Ok(u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into()))
+}
+
+/// Returns whether the group has any process. The signal 0 only asks that.
+pub fn signal_group(leader: u32, signal: i32) -> bool {
+    nix::sys::signal::killpg(
+        nix::unistd::Pid::from_raw(leader as i32),
+        nix::sys::signal::Signal::try_from(signal).ok(),
+    )
+    .is_ok()
 }

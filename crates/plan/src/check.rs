@@ -27,7 +27,15 @@ impl Plan {
         let faults = [
             (is_zero(self.stop.duration), "the duration must be more than 0".into()),
             (
-                is_zero(Some(client.stall_timeout)) || is_zero(client.request_timeout),
+                [
+                    Some(client.stall_timeout),
+                    Some(client.connect_timeout),
+                    client.request_timeout,
+                    client.first_token_timeout,
+                    client.token_timeout,
+                ]
+                .into_iter()
+                .any(is_zero),
                 "a timeout must be more than 0".into(),
             ),
             (
@@ -50,7 +58,7 @@ impl Plan {
             ),
             (
                 !deviations.iter().all(|own| (0.0..1e9).contains(own)),
-                "a standard deviation must be 0 or more".into(),
+                "a standard deviation of lengths must be from 0 to 1e9".into(),
             ),
             (
                 warmup.requests_per_lane.is_some() && warmup.duration.is_some(),
@@ -133,7 +141,7 @@ impl Plan {
             ),
             (
                 synthetic.prefix_tokens == 0 && synthetic.prefixes.get() > 1,
-                "prefixes need a length; give one",
+                "prefixes need a length; give --prefix-tokens, or prefix_tokens in a plan",
             ),
             (synthetic.prefixes.get() > MAX_PREFIXES, "there can be at most 1,000,000 prefixes"),
             (
@@ -148,6 +156,15 @@ impl Plan {
                 framing.vocabulary_text && self.corpus.is_some(),
                 "text comes from the vocabulary or from a corpus; leave out one of them",
             ),
+            (
+                target.legacy_max_tokens && matches!(target.api, Api::Responses | Api::Messages),
+                "this API has one name for its cap; leave out --legacy-max-tokens",
+            ),
+            (
+                target.usage == crate::UsageReports::Running
+                    && matches!(target.api, Api::Responses | Api::Messages),
+                "this API has no running usage; leave out --usage",
+            ),
             (target.text_parts && target.api != Api::Chat, "text parts are for the chat API"),
             (
                 !prefix.bytes().all(|byte| byte.is_ascii_graphic()),
@@ -161,7 +178,7 @@ impl Plan {
             ),
             (
                 !target.stream && self.goals.ttft.or(self.goals.tpot).is_some(),
-                "goals for TTFT and TPOT need streamed replies",
+                "goals for TTFT and TPOT need streamed replies; turn streaming on",
             ),
         ]
     }

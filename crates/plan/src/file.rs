@@ -78,7 +78,33 @@ impl Document {
             // serde puts each name between backticks, the wrong one first.
             let names: Vec<_> = said.split('`').skip(1).step_by(2).collect();
             let (true, [wrong, valid @ ..]) = (said.starts_with("unknown "), &names[..]) else {
-                return self.fault(&keys, &said.replace('`', ""));
+                // Within a part that has a `kind`, serde tells the value and not its key.
+                let part = keys[parents.len()..]
+                    .iter()
+                    .fold(value, |part, key| &part[key])
+                    .as_object()
+                    .into_iter()
+                    .flatten();
+                let shown = said.split(", expected").next().unwrap_or_default().replace('`', "");
+                keys.extend(
+                    part.filter(|(_, own)| shown.ends_with(&format!(" {own}")))
+                        .map(|(key, _)| key.as_str())
+                        .next(),
+                );
+                let plain = [
+                    ("`", ""),
+                    ("a nonzero u32", "a whole number from 1"),
+                    ("a nonzero u64", "a whole number from 1"),
+                    ("u32", "a whole number"),
+                    ("u64", "a whole number"),
+                    ("f64", "a number"),
+                ];
+                return self.fault(
+                    &keys,
+                    &plain
+                        .iter()
+                        .fold(said.clone(), |said, (rust, english)| said.replace(rust, english)),
+                );
             };
             let is_key = said.starts_with("unknown field");
             keys.extend((is_key && keys.last() != Some(wrong)).then_some(wrong));
@@ -167,6 +193,10 @@ mod tests {
                 "line 2 (pacing.kind): there is no value \"closedloop\"; did you mean closed_loop?",
             ),
             ("pacing: {kind: rate, per_second: 1, burst: 2}", "did you mean burstiness?"),
+            (
+                "workload:\n kind: synthetic\n turns: 0",
+                "line 3 (workload.turns): invalid value: integer 0, expected a whole number from 1",
+            ),
             ("format_version: 2", "this tokendyno reads 1"),
         ] {
             let error = read(text).unwrap_err();

@@ -41,6 +41,8 @@ pub struct Plan {
     /// The user's own text for prompts, in place of generated text.
     pub corpus: Option<PathBuf>,
     pub framing: Framing,
+    /// Each run has other text, with the same lengths and the same sharing, so that none can hit another's cache.
+    pub salts_text: bool,
     /// For a Mooncake trace whose fields have other names or units.
     pub trace_fields: Option<TraceFields>,
     /// The same seed gives the same prompts. Absent: a new one.
@@ -129,6 +131,13 @@ pub struct Client {
     pub io_threads: Option<NonZeroU32>,
     /// A request fails after this long without a byte in either direction.
     pub stall_timeout: Seconds,
+    pub connect_timeout: Seconds,
+    /// A stream fails after this long without its first token, whatever else the server sends.
+    pub first_token_timeout: Option<Seconds>,
+    /// Likewise between two tokens.
+    pub token_timeout: Option<Seconds>,
+    /// The run stops once every request has failed for this long.
+    pub give_up_after: Seconds,
     /// A request fails after this long in all.
     pub request_timeout: Option<Seconds>,
     pub save_replies: bool,
@@ -158,6 +167,10 @@ impl Default for Client {
         Self {
             io_threads: None,
             stall_timeout: Seconds::whole(1800),
+            connect_timeout: Seconds::whole(30),
+            first_token_timeout: Some(Seconds::whole(1800)),
+            token_timeout: Some(Seconds::whole(600)),
+            give_up_after: Seconds::whole(30),
             request_timeout: None,
             save_replies: false,
             save_requests: false,
@@ -165,6 +178,14 @@ impl Default for Client {
             overflow_phrases: None,
             profiler: None,
         }
+    }
+}
+
+impl Client {
+    /// One limit for a whole request, as the replaced tools have it.
+    pub fn time_out_only_after(&mut self, limit: Seconds) {
+        (self.stall_timeout, self.request_timeout) = (limit, Some(limit));
+        (self.first_token_timeout, self.token_timeout) = (None, None);
     }
 }
 
@@ -188,6 +209,7 @@ impl Plan {
             workload,
             corpus: None,
             framing: Framing::default(),
+            salts_text: false,
             trace_fields: None,
             seed,
             pacing: Pacing::ClosedLoop { lanes: NonZeroU32::MIN },

@@ -69,10 +69,29 @@ pub fn check_tokenizer(
         Some(route) => (Compared::Ids, judge.by_ids(route, prompt)?),
         None => (Compared::Counts, judge.by_counts(prompt)?),
     };
+    Ok(agreement(compared, outcomes))
+}
+
+/// Like [`check_tokenizer`], but it generates nothing. Absent if the server has no tokenize route.
+pub fn check_ids(
+    server: &Server,
+    model: Option<&str>,
+    tokenizer: &Tokenizer,
+    prompt: &str,
+) -> Result<Option<Agreement>, Error> {
+    let judge = Judge { asker: Asker { server, model }, tokenizer, template: None };
+    judge
+        .asker
+        .find_route()?
+        .map(|route| Ok(agreement(Compared::Ids, judge.by_ids(route, prompt)?)))
+        .transpose()
+}
+
+fn agreement(compared: Compared, outcomes: Outcomes) -> Agreement {
     let mut findings: Vec<_> =
         outcomes.into_iter().map(|(sample, outcome)| Finding { sample, outcome }).collect();
     blame_the_earliest(&mut findings);
-    Ok(Agreement { compared, findings })
+    Agreement { compared, findings }
 }
 
 /// Markers and chats differ anyway once something plainer does.

@@ -23,7 +23,10 @@ pub struct RunDirectory(PathBuf);
 impl RunDirectory {
     /// Refuses a folder that `create` would refuse as occupied, and changes nothing.
     pub fn check_vacant(path: &Path, overwrite: bool) -> Result<(), Error> {
-        match fs::read_dir(path).map(|mut entries| entries.next().is_some()) {
+        // `check` may have left its findings there.
+        match fs::read_dir(path)
+            .map(|entries| entries.flatten().any(|entry| entry.file_name() != "preflight.json"))
+        {
             Ok(true) if !overwrite => Err(Error::Occupied(path.into())),
             Err(cause) if cause.kind() != ErrorKind::NotFound => {
                 Err(Error::io("use as a folder", path)(cause))

@@ -17,7 +17,8 @@ pub use record::{
     TracePlace, Transport, Usage,
 };
 pub use run::{
-    CoverageRule, DatasetFacts, Ending, RunEnd, RunFacts, ScenarioFacts, StoredPlan, Violation,
+    Check, CheckStatus, CoverageRule, DatasetFacts, Ending, RunEnd, RunFacts, ScenarioFacts,
+    StoredPlan, Violation,
 };
 pub use scrapes::{MetricKind, Scrape, SeriesName};
 pub use timeline::{Chunk, ChunkKind, Timeline};

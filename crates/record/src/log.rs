@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::marker::PhantomData;
 use std::path::PathBuf;
 
@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, Record, without_bom};
 
+const MAX_LINE_BYTES: u64 = 1 << 30;
 const BUFFER_BYTES: usize = 256 * 1024;
 
 /// It holds the lock that keeps other runs out of the folder.
@@ -73,7 +74,7 @@ impl<T: DeserializeOwned> LogReader<T> {
         loop {
             self.buffer.clear();
             self.line += 1;
-            let read = self.file.read_until(b'\n', &mut self.buffer);
+            let read = (&mut self.file).take(MAX_LINE_BYTES).read_until(b'\n', &mut self.buffer);
             if read.map_err(Error::io("read", &self.path))? == 0 {
                 return Ok(None);
             }
@@ -83,7 +84,12 @@ impl<T: DeserializeOwned> LogReader<T> {
             }
             match serde_json::from_slice(text) {
                 Ok(record) => return Ok(Some(record)),
-                Err(_) if !self.buffer.ends_with(b"\n") => self.torn = true,
+                Err(_)
+                    if !self.buffer.ends_with(b"\n")
+                        && (self.buffer.len() as u64) < MAX_LINE_BYTES =>
+                {
+                    self.torn = true
+                }
                 Err(cause) => {
                     let (path, line) = (self.path.clone(), self.line);
                     return Err(Error::DamagedRecord { path, line, cause });

@@ -148,6 +148,9 @@ pub struct Reply {
     pub http_status: Option<u16>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finish_reason: Option<String>,
+    /// The wait that the server asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u32>,
     #[serde(default)]
     pub usage: Usage,
     /// Our count of the output, made only when the server gave no final one.

@@ -18,6 +18,27 @@ pub struct StoredPlan {
     pub findings: Vec<String>,
     #[serde(default)]
     pub scenario: Option<ScenarioFacts>,
+    #[serde(default)]
+    pub checks: Vec<Check>,
+}
+
+/// One line of preflight's checklist.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub status: CheckStatus,
+    /// What was found and, unless all is well, the remedy.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckStatus {
+    Passed,
+    /// The server does not tell, or was not asked.
+    Unknown,
+    Warning,
+    Failed,
 }
 
 /// The scenario that a run claims to follow, and what it is judged by.

@@ -125,9 +125,10 @@ fn add_rates(summary: &Summary, lines: &mut Lines) {
         lines.labelled(
             "Goodput",
             format!(
-                "{} requests/s; {} met the goals",
+                "{} requests/s; {} met the goals{}",
                 figure(good.requests_per_s),
-                percent(good.share)
+                percent(good.share),
+                summary.open_loop.as_ref().map_or("", |_| ", counted from due")
             ),
         );
     }

@@ -1,13 +1,15 @@
 //! Summaries and progress, as people read them.
 
 mod agreement;
+mod checklist;
 mod console;
 mod plan;
 mod progress;
 mod text;
 
 pub use agreement::render_agreement;
+pub use checklist::render_checklist;
 pub use console::{describe_doubts, render_summary};
 pub use plan::describe_plan;
 pub use progress::{Progress, ProgressDisplay, Snapshot};
-pub use text::printable;
+pub use text::{counted, figure, printable, whole};

@@ -34,6 +34,12 @@ pub fn describe_plan(stored: &StoredPlan) -> String {
             warmup.duration.map(|time| format!("{} s", f64::from(time))),
         ],
     );
+    let goals =
+        [("TTFT", plan.goals.ttft), ("TPOT", plan.goals.tpot), ("end to end", plan.goals.e2e)];
+    lines.known(
+        "Goals",
+        &goals.map(|(name, limit)| limit.map(|limit| format!("{name} within {:?}", limit.get()))),
+    );
     if let Some(scenario) = &stored.scenario {
         lines.labelled("Scenario", printable(&scenario.name));
         add_violations(stored, &mut lines);

@@ -51,6 +51,11 @@ impl ProgressDisplay {
         Self { style, bar, began: Instant::now(), last_line: Duration::ZERO }
     }
 
+    pub fn warn(&self, message: &str) {
+        let write = || _ = writeln!(std::io::stderr(), "warning: {message}");
+        self.bar.as_ref().map_or_else(write, |bar| bar.suspend(write));
+    }
+
     pub fn show(&mut self, now: &Snapshot) {
         let interval = match self.style {
             Progress::Auto => {

@@ -35,17 +35,17 @@ pub fn printable(text: &str) -> String {
 }
 
 /// `1,234,567`.
-pub(crate) fn whole(number: u64) -> String {
+pub fn whole(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
 /// `1 lane`, `2 lanes`.
-pub(crate) fn counted(number: u64, noun: &str) -> String {
+pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", whole(number), if number == 1 { "" } else { "s" })
 }
 
 /// At least three digits that matter.
-pub(crate) fn figure(number: f64) -> String {
+pub fn figure(number: f64) -> String {
     match number {
         999.95.. => whole(number.round() as u64),
         9.995.. => format!("{number:.1}"),

@@ -51,7 +51,7 @@ impl Review {
     fn pacing(&mut self, plan: &mut Plan, given: Explicit) {
         let mut lanes = plan.lanes().and_then(NonZeroU32::new).filter(|_| given.concurrency);
         let mut is_on_schedule = plan.is_on_schedule();
-        self.setting("concurrency", &mut lanes);
+        self.setting_or("concurrency", &mut lanes, plan.lanes().into());
         self.switch("fixed-schedule", &mut is_on_schedule);
         let stored = if let Pacing::Rate(rate) = plan.pacing { Some(rate) } else { None };
         let mut per_second = stored.map(|rate| rate.per_second);

@@ -37,6 +37,16 @@ impl Review {
         setting: &'static str,
         value: &mut Option<T>,
     ) {
+        self.setting_or(setting, value, Value::Null);
+    }
+
+    /// `default` is in force if nothing is given or filled in, so it must meet the lock too.
+    pub(crate) fn setting_or<T: Serialize + DeserializeOwned>(
+        &mut self,
+        setting: &'static str,
+        value: &mut Option<T>,
+        default: Value,
+    ) {
         debug_assert!(SETTINGS.contains(&setting));
         self.seen.push(setting);
         let own = self.flags.iter().find(|(name, _)| *name == setting);
@@ -68,6 +78,14 @@ impl Review {
             (None, None) if lock.required => {
                 self.fatal.push(format!("the scenario needs {flag}, even with --unsafe-override"))
             }
+            (None, None) if !lock.forbid && !lock.allows(&default) => {
+                self.violations.push(Violation {
+                    flag,
+                    given: format!("{} by default", spell(&default)),
+                    required: lock.requirement(),
+                    is_short_duration: false,
+                });
+            }
             _ => {}
         }
     }
@@ -80,7 +98,7 @@ impl Review {
         is_given: bool,
     ) {
         let mut value = is_given.then_some(*slot);
-        self.setting(setting, &mut value);
+        self.setting_or(setting, &mut value, serde_json::to_value(*slot).unwrap_or_default());
         *slot = value.unwrap_or(*slot);
     }
 

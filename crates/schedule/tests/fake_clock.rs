@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -299,5 +299,47 @@ proptest! {
             prop_assert!(rules.idle_caps.play.is_none_or(|cap| longest_idle(own) <= cap.max(rules.lead)));
         }
         prop_assert!(rules.idle_caps.system.is_none_or(|cap| longest_idle(log.iter()) <= cap.max(rules.lead)));
+    }
+}
+
+proptest! {
+    #[test]
+    fn any_replies_failures_and_deadlines_end_with_each_request_accounted_for(
+        graphs in prop::collection::vec(graph(), 1..4),
+        rules in any_rules(),
+        (per_lane, grace, roots_must_succeed) in (prop::option::of(1..4u32), prop::option::of(0..30u64), any::<bool>()),
+        failure_share in prop::option::of(0.0..1.0),
+        gaps in prop::option::of(prop::collection::vec(0..20u64, 0..12)),
+        replies in prop::collection::vec((0..30u64, prop::sample::select(&[Fate::Answered, Fate::Answered, Fate::Failed, Fate::Overflowed])), 1..12),
+    ) {
+        let warmup = Warmup { requests_per_lane: per_lane, grace: grace.map(secs), roots_must_succeed, ..Warmup::default() };
+        let (plays, rules) = (Cycling(graphs), Rules { warmup, limits: Limits { failure_share, ..rules.limits }, ..rules });
+        let arrivals = gaps.map(|gaps| gaps.into_iter().scan(0, |now, gap| Some(secs((*now += gap, *now).1))));
+        let mut scheduler = match arrivals {
+            Some(arrivals) => Scheduler::with_arrivals(&plays, rules, Box::new(arrivals)),
+            None => Scheduler::new(&plays, rules),
+        };
+        let (mut replies, mut issued) = (replies.into_iter().cycle(), 0);
+        let log = rehearse_with(&mut scheduler, |_| {
+            issued += 1;
+            replies.next().map(|(time, fate)| (secs(time), fate)).unwrap()
+        });
+
+        let count = |holds: fn(&Rehearsed) -> bool| log.iter().filter(|entry| holds(entry)).count();
+        let ended = count(|own| !own.cancelled && own.fate == Fate::Answered) + count(|own| !own.cancelled && own.fate != Fate::Answered);
+        prop_assert_eq!((issued, scheduler.in_flight()), (ended + count(|own| own.cancelled), 0));
+        prop_assert_eq!(HashSet::<_>::from_iter(log.iter().map(|own| (own.request.play, own.request.node))).len(), issued);
+        let (warming, measured): (Vec<&Rehearsed>, Vec<_>) = log.iter().partition(|entry| entry.request.is_warmup);
+        let began = warming.iter().map(|own| own.ended + rules.lead).max().unwrap_or_default();
+        prop_assert!(rules.limits.requests.is_none_or(|most| measured.len() as u64 <= most));
+        for entry in &log {
+            let at_once = log.iter().filter(|other| other.sent <= entry.sent && entry.sent < other.ended);
+            prop_assert!(HashSet::<_>::from_iter(at_once.map(|other| other.request.play)).len() <= rules.lanes as usize);
+            prop_assert!(warming.iter().filter(|other| other.lane == entry.lane).count() <= per_lane.unwrap_or(0) as usize);
+        }
+        for entry in measured {
+            prop_assert!(entry.sent >= began);
+            prop_assert!(rules.limits.duration.is_none_or(|time| entry.sent < began + time && entry.ended <= began + time + rules.limits.grace));
+        }
     }
 }

@@ -12,7 +12,7 @@ use tokendyno_http::Pages;
 use tokendyno_plan::{Plan, Secrets};
 use tokendyno_record::{Error, LogWriter, Scrape};
 
-use crate::page::Differ;
+pub use crate::page::Differ;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest that the load waits for the first scrapes.
@@ -21,6 +21,23 @@ const MAX_FIRST_WAIT: Duration = Duration::from_secs(2);
 pub struct Scraper {
     triggers: Vec<Sender<()>>,
     threads: Vec<JoinHandle<Result<(), Error>>>,
+}
+
+/// The requests that an engine is working on or has queued, if the page tells.
+pub fn active_requests(page: &str) -> Option<f64> {
+    const GAUGES: [&str; 5] = [
+        "num_requests_running",
+        "num_requests_waiting",
+        "num_running_reqs",
+        "num_queue_reqs",
+        "requests_processing",
+    ];
+
+    let Scrape { new, changed, .. } = Differ::default().take(page);
+    let counts = changed
+        .into_iter()
+        .filter(|(number, _)| GAUGES.iter().any(|name| new[*number as usize].name.ends_with(name)));
+    counts.filter_map(|(_, count)| count).reduce(|sum, count| sum + count)
 }
 
 struct Endpoint {

@@ -8,7 +8,7 @@ const MAX_SERIES: usize = 100_000;
 
 /// Compares each page of one endpoint with the one before it.
 #[derive(Default)]
-pub(crate) struct Differ {
+pub struct Differ {
     /// By the text before the value. `None` is a series that is not recorded.
     numbers: FxHashMap<Box<str>, Option<u32>>,
     values: Vec<Option<f64>>,

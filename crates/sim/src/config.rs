@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Error;
+use crate::{Error, Faults};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -15,6 +15,7 @@ pub struct Config {
     pub cache: CacheSize,
     pub timing: Timing,
     pub reply: ReplyShape,
+    pub faults: Faults,
     /// If set, `/v1` routes need this `Authorization` header.
     pub authorization: Option<String>,
     /// How long an unused connection stays open.
@@ -85,6 +86,7 @@ impl Default for Config {
                 reports_usage: true,
                 natural_tokens: 256,
             },
+            faults: Faults::default(),
             authorization: None,
             keep_alive: Duration::from_secs(5),
             send_log: None,

@@ -8,6 +8,7 @@ mod cache;
 mod chunks;
 mod clock;
 mod config;
+mod faults;
 mod metrics;
 mod model;
 mod reply;
@@ -33,6 +34,8 @@ use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 
 pub use config::{CacheSize, Config, Costs, ReplyShape, Timing};
+
+pub use faults::{Fault, Faults};
 
 use crate::model::Model;
 

@@ -42,6 +42,10 @@ impl Histogram {
 }
 
 impl Metrics {
+    pub fn is_idle(&self) -> bool {
+        self.running + self.waiting == 0
+    }
+
     pub fn admitted(&mut self, prompt_tokens: u32, hits: Hits, waited: Duration) {
         self.waiting -= 1;
         self.running += 1;

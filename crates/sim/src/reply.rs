@@ -1,11 +1,12 @@
 //! One reply in progress: it waits for each chunk's time, and hands the chunk to hyper.
 
-use std::convert::Infallible;
+use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
@@ -13,9 +14,11 @@ use hyper::body::{Body, Frame};
 use crate::Timing;
 use crate::cache::Hits;
 use crate::chunks::{Chunks, Usage};
+use crate::faults::{Fault, Move, distort};
 use crate::model::Progress;
 use crate::request::StreamOptions;
 
+const PAUSE: Duration = Duration::from_millis(2);
 const FLOOD_CHUNKS_PER_WRITE: u32 = 64;
 
 /// What a reply will be.
@@ -25,6 +28,7 @@ pub(crate) struct Outline {
     pub tokens: u32,
     pub finish_reason: &'static str,
     pub options: StreamOptions,
+    pub faults: Vec<Fault>,
 }
 
 pub(crate) struct Reply {
@@ -39,6 +43,8 @@ pub(crate) struct Reply {
     last_chunk_at: Instant,
     /// Kept only for the send log.
     chunk_times: Vec<Instant>,
+    moves: VecDeque<Move>,
+    paused_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +68,8 @@ impl Reply {
             sent_chunks: 0,
             awaited_chunk: None,
             chunk_times: Vec::new(),
+            moves: VecDeque::new(),
+            paused_until: None,
         }
     }
 
@@ -130,7 +138,9 @@ impl Reply {
             let (event, next) = match self.stage {
                 // As in vLLM, the role comes with the first token, not before it.
                 Stage::Role => {
-                    ready!(self.poll_chunk(context));
+                    if !self.outline.faults.contains(&Fault::EarlyRole) {
+                        ready!(self.poll_chunk(context));
+                    }
                     (self.chunks.role(self.usage(running_usage || is_typed)), Stage::Output)
                 }
                 Stage::Output => {
@@ -159,15 +169,56 @@ impl Reply {
     }
 }
 
+impl Reply {
+    #[cold]
+    fn poll_faulty(&mut self, context: &mut Context) -> Poll<Option<io::Result<Bytes>>> {
+        loop {
+            if let Some(until) = self.paused_until.filter(|&until| Instant::now() < until) {
+                self.progress.model.clock.wake_at(until, context.waker().clone());
+                return Poll::Pending;
+            }
+            match self.moves.pop_front() {
+                Some(Move::Write(bytes)) => return Poll::Ready(Some(Ok(bytes))),
+                Some(Move::Pause) => self.paused_until = Some(Instant::now() + PAUSE),
+                Some(Move::End) => return Poll::Ready(None),
+                Some(Move::Disconnect) => {
+                    return Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into())));
+                }
+                Some(Move::Exit) => std::process::exit(1),
+                Some(Move::Stall) => {
+                    self.moves.push_front(Move::Stall);
+                    return Poll::Pending;
+                }
+                None => {
+                    let Some(event) = ready!(self.poll_event(context)) else {
+                        return Poll::Ready(None);
+                    };
+                    self.moves = distort(
+                        &self.outline.faults,
+                        &event,
+                        f64::from(self.sent_tokens) / f64::from(self.outline.tokens),
+                    );
+                }
+            }
+        }
+    }
+}
+
 impl Body for Reply {
     type Data = Bytes;
-    type Error = Infallible;
+    type Error = io::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         context: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        self.get_mut().poll_event(context).map(|event| event.map(|event| Ok(Frame::data(event))))
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let reply = self.get_mut();
+        let next = if reply.outline.faults.is_empty() {
+            ready!(reply.poll_event(context)).map(Ok)
+        } else {
+            ready!(reply.poll_faulty(context))
+        };
+        Poll::Ready(next.map(|bytes| bytes.map(Frame::data)))
     }
 }
 

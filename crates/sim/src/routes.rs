@@ -11,12 +11,12 @@ use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokendyno_plan::Api;
 
-use crate::OWNER;
-use crate::cache::{Demand, block_hashes};
+use crate::cache::{Cache, Demand, block_hashes};
 use crate::chunks::Chunks;
 use crate::model::Model;
 use crate::reply::{Outline, Reply};
 use crate::request::Request;
+use crate::{Fault, OWNER};
 
 const MAX_BODY_BYTES: usize = 256 << 20;
 /// A longer prompt is tokenized on another thread, so that no stream's chunk waits for it.
@@ -68,6 +68,13 @@ async fn route(model: &Rc<Model>, request: hyper::Request<Incoming>) -> Result<R
             let entry = |id| json!({ "id": id, "object": "model", "owned_by": OWNER, "root": root, "max_model_len": limit });
             let data: Vec<_> = config.models.iter().map(entry).collect();
             Ok(json_response(&json!({ "object": "list", "data": data })))
+        }
+        (&Method::POST, "/reset_prefix_cache") => {
+            let is_idle = model.metrics.borrow().is_idle();
+            if is_idle {
+                model.cache.replace(Cache::new(config.cache));
+            }
+            Ok(json_response(&json!({ "success": is_idle })))
         }
         (&Method::POST, "/tokenize") => {
             let (Request { ids, .. }, _) = parse(model, body).await?;
@@ -141,9 +148,23 @@ async fn generate(
 
     model.metrics.borrow_mut().requests += 1;
     let number = model.metrics.borrow().requests;
+    let faults = config.faults.of(number).to_vec();
+    if let Some(Fault::Status(status)) =
+        faults.iter().find(|fault| matches!(fault, Fault::Status(_)))
+    {
+        return Err(Refusal(
+            StatusCode::from_u16(*status).map_err(bad_request)?,
+            "An injected fault.".into(),
+        ));
+    }
     let chunks = Chunks::new(number, name, api, request.stream.is_some(), config.reply);
-    let outline =
-        Outline { request_id, tokens, finish_reason, options: request.stream.unwrap_or_default() };
+    let outline = Outline {
+        request_id,
+        faults,
+        tokens,
+        finish_reason,
+        options: request.stream.unwrap_or_default(),
+    };
     let progress = model.submit(Demand { hashes, prompt_tokens, output_tokens: tokens }, arrived);
     let reply = Reply::new(progress, outline, chunks);
     Ok(match request.stream {

@@ -7,7 +7,9 @@ mod preflight;
 mod profiler;
 mod recorder;
 mod requests;
+mod signals;
 mod sources;
+mod sweep;
 mod watch;
 
 use std::ffi::OsString;
@@ -51,6 +53,14 @@ Exit codes: 0 passed, 1 ran but failed its verdict, 2 refused before any load, 1
 enum Command {
     Demo(demo::Flags),
     Run(Box<run::Flags>),
+    /// Measure many points; the same command again resumes
+    #[command(disable_help_flag = true)]
+    Sweep(Arguments),
+    /// Run preflight alone, for anything that `run` or `sweep` takes
+    #[command(disable_help_flag = true)]
+    Check(Arguments),
+    #[command(hide = true, disable_help_flag = true)]
+    Guard(Arguments),
     Report(report::Flags),
     Scenario(scenario::Flags),
     /// Print the JSON Schema of a plan's file
@@ -98,6 +108,9 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Demo(flags) => demo::execute(flags),
         Command::Run(flags) => run::execute(*flags),
+        Command::Sweep(arguments) => commands::sweep::sweep(&arguments.all),
+        Command::Check(arguments) => commands::sweep::check(&arguments.all),
+        Command::Guard(arguments) => sweep::guard::execute(&arguments.all),
         Command::Report(flags) => report::execute(&flags),
         Command::Scenario(flags) => scenario::execute(&flags),
         Command::Profile(arguments) => Ok(profile::execute(&arguments.all)),

@@ -1,15 +1,13 @@
 //! One measurement, from a checked order to its run directory.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::thread;
 
 use anyhow::Result;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use tokendyno_engine::{Endpoint, Options};
+use tokendyno_engine::{Endpoint, Options, Timeouts};
 use tokendyno_plan::{Pacing, Plan, Seconds};
 use tokendyno_record::RunDirectory;
-use tokendyno_report::{Snapshot, describe_plan, printable};
+use tokendyno_report::{Snapshot, printable};
 use tokendyno_schedule::{IdleCaps, Limits, Plays, Rules, Scheduler, Warmup};
 use tokendyno_scrape::Scraper;
 use tokendyno_workload::Playbook;
@@ -19,7 +17,7 @@ use crate::profiler::Profiler;
 use crate::recorder::Recorder;
 use crate::requests::PlannedRequests;
 use crate::watch::{MAX_UNWRITTEN_RECORDS, Relay, Shared, Watch};
-use crate::{Exit, output};
+use crate::{output, signals};
 
 pub struct Measured {
     pub run: RunDirectory,
@@ -29,12 +27,15 @@ pub struct Measured {
 
 /// An error is a refusal: nothing was sent.
 pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
-    let Ready { stored, playbook, tokenizer, endpoints } = ready;
+    let Ready { stored, playbook, endpoints } = ready;
     let (plan, secrets) = (&stored.plan, &order.secrets);
-    let shared = Shared::new(stop_on_signals()?);
+    signals::catch()?;
+    let shared = Shared::new(Arc::clone(&order.abandoned));
     let (run, writer) = RunDirectory::create(&order.out, order.overwrite, &stored)?;
     let place = printable(&order.out.to_string_lossy());
-    output::status(&format!("{}{:<12}{place}\n", describe_plan(&stored), "Writing to"));
+    if order.announces {
+        output::status(&format!("{}{:<12}{place}\n", output::checked_plan(&stored), "Writing to"));
+    }
 
     let options = engine_options(plan, endpoints);
     let saved = plan.client.save_requests.then(|| run.create_bodies()).transpose()?;
@@ -48,7 +49,7 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
         shared: &shared,
         recorder: Recorder {
             writer,
-            tokenizer: &tokenizer,
+            tokenizer: playbook.pool().tokenizer(),
             secrets,
             save_replies: plan.client.save_replies,
             totals: Snapshot { is_warming_up: true, ..Snapshot::default() },
@@ -86,24 +87,11 @@ fn engine_options(plan: &Plan, endpoints: Vec<Endpoint>) -> Options {
         endpoints,
         io_threads: io_threads.min(plan.lanes().unwrap_or(u32::MAX)),
         builder_threads: (cores / 4).clamp(1, 4),
-        stall_timeout: plan.client.stall_timeout.get(),
-        request_timeout: plan.client.request_timeout.map(Seconds::get),
+        timeouts: Timeouts::of(plan),
+        give_up_after: plan.client.give_up_after.get(),
+        backs_off: !plan.is_open_loop(),
         overflow_phrases: plan.client.overflow_phrases.clone(),
     }
-}
-
-/// The first signal ends the run in good order. A second ends the process.
-fn stop_on_signals() -> Result<Arc<AtomicBool>> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(
-            signal,
-            Exit::Interrupted as i32,
-            Arc::clone(&stop),
-        )?;
-        signal_hook::flag::register(signal, Arc::clone(&stop))?;
-    }
-    Ok(stop)
 }
 
 fn scheduler<'a>(plan: &Plan, playbook: &'a Playbook) -> Scheduler<'a> {

@@ -4,9 +4,10 @@ use std::io::{Write, stderr, stdout};
 
 use tokendyno_analysis::Summary;
 use tokendyno_record::{Ending, RunDirectory, StoredPlan};
-use tokendyno_report::{describe_plan, printable, render_summary};
+use tokendyno_report::{describe_plan, printable, render_checklist, render_summary};
 
 use crate::Exit;
+use crate::preflight::Checklist;
 
 pub fn result(text: &str) {
     let _ = stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush());
@@ -18,6 +19,12 @@ pub fn status(text: &str) {
 
 /// Each line of the error is one finding.
 pub fn error(error: &anyhow::Error) {
+    if let Some(list) = error.downcast_ref::<Checklist>() {
+        return status(&format!(
+            "{}error: preflight failed, so no load was sent",
+            render_checklist(&list.0)
+        ));
+    }
     format!("{error:#}").lines().for_each(|line| status(&format!("error: {}", printable(line))));
 }
 
@@ -42,8 +49,17 @@ pub fn publish(run: &RunDirectory, as_json: bool) -> anyhow::Result<Summary> {
     Ok(summary)
 }
 
+/// The plan and its checklist, which holds its notes.
+pub fn checked_plan(stored: &StoredPlan) -> String {
+    format!(
+        "{}\n{}\n",
+        describe_plan(&StoredPlan { findings: Vec::new(), ..stored.clone() }),
+        render_checklist(&stored.checks)
+    )
+}
+
 pub fn dry_run(stored: &StoredPlan) -> Exit {
-    result(&format!("{}\nDry run: all that needs no server is in order.\n", describe_plan(stored)));
+    result(&format!("{}Dry run: all that needs no server is in order.\n", checked_plan(stored)));
     Exit::Passed
 }
 

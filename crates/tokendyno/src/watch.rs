@@ -1,7 +1,7 @@
 //! The thread that writes the run directory and shows progress while the engine runs.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ use crate::recorder::Recorder;
 
 /// How often records reach the operating system. Batches spare a wake-up for each.
 const WRITE_INTERVAL: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// If the disk falls this far behind, the scheduler waits for it, which shows as send lag.
 pub const MAX_UNWRITTEN_RECORDS: usize = 16_384;
 
@@ -30,6 +31,8 @@ pub struct Shared {
     /// How long after that the warm-up was over.
     measuring: OnceLock<Duration>,
     in_flight: AtomicU64,
+    /// Requests that fell silent since the last warning, and what to say of the latest.
+    stalls: Mutex<(u64, String)>,
 }
 
 /// Passes on what the engine tells.
@@ -76,8 +79,18 @@ impl Observer for Relay<'_> {
         self.shared.in_flight.store(requests, Relaxed);
     }
 
+    fn stalled(&mut self, silence: Duration, has_begun: bool) {
+        let mut stalls = self.shared.stalls.lock().expect("nothing panics under this lock");
+        let what = if has_begun {
+            "a stream has stalled for"
+        } else {
+            "a request has had no first token for"
+        };
+        *stalls = (stalls.0 + 1, format!("{what} {:.1} s", silence.as_secs_f64()));
+    }
+
     fn wants_stop(&self) -> bool {
-        self.shared.stop.load(Relaxed)
+        self.shared.stop.load(Relaxed) || crate::signals::have_come()
     }
 }
 
@@ -95,6 +108,7 @@ pub struct Watch<'a> {
 impl Watch<'_> {
     pub fn until_over(&mut self, records: Receiver<Record>, progress: Progress) -> Result<()> {
         let mut display = ProgressDisplay::start(progress);
+        let mut next_warning = Instant::now();
         loop {
             thread::park_timeout(WRITE_INTERVAL);
             // One more than is there, to hear whether the engine has finished.
@@ -109,6 +123,16 @@ impl Watch<'_> {
             if let Some(&(start, _)) = self.shared.start.get() {
                 self.write_start(start)?;
                 display.show(&self.snapshot(start.elapsed()));
+            }
+            if Instant::now() >= next_warning
+                && let (count @ 1.., latest) = std::mem::take(
+                    &mut *self.shared.stalls.lock().expect("nothing panics under this lock"),
+                )
+            {
+                let others =
+                    if count > 1 { format!(", as have {} more", count - 1) } else { String::new() };
+                display.warn(&format!("{latest}{others}; look in the server's log"));
+                next_warning = Instant::now() + WARNING_INTERVAL;
             }
             if is_over {
                 return Ok(());

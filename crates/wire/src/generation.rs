@@ -13,6 +13,7 @@ pub(crate) struct Generation {
     text: ReplyText,
     envelope: Envelope,
     has_output: bool,
+    last_chunk_ns: u64,
     /// Some output came without a running total, so differences of totals size no chunk.
     lost_count: bool,
     failure: Option<Failure>,
@@ -24,6 +25,10 @@ pub(crate) struct Generation {
 impl Generation {
     pub fn settled_ns(&self) -> Option<u64> {
         self.settled_ns
+    }
+
+    pub fn last_token_ns(&self) -> Option<u64> {
+        self.has_output.then_some(self.last_chunk_ns)
     }
 
     #[inline]
@@ -40,13 +45,16 @@ impl Generation {
         }
         if let Some((kind, text)) = self.envelope.open(data) {
             self.append(kind, &text);
-            self.lost_count = true;
+            (self.lost_count, self.last_chunk_ns) = (true, at_ns);
             self.reply.timeline.push(Chunk { at_ns, kind, tokens: None });
         } else if data.trim_ascii() == b"[DONE]" {
             (self.saw_done, self.settled_ns) = (true, Some(at_ns));
         } else if !data.trim_ascii().is_empty()
             && let Some((kind, tokens)) = self.parse(data, at_ns)
         {
+            if kind != ChunkKind::Bookkeeping {
+                self.last_chunk_ns = at_ns;
+            }
             self.reply.timeline.push(Chunk { at_ns, kind, tokens });
         }
     }

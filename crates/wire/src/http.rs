@@ -10,6 +10,7 @@ pub(crate) struct Head {
     pub status: u16,
     pub keep_alive: bool,
     pub location: Option<String>,
+    pub retry_after_ms: Option<u32>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -153,7 +154,19 @@ fn interpret(response: &httparse::Response) -> Result<(Head, State), Malformed> 
     let keep_alive = state != State::UntilClose
         && !lists("connection", "close")
         && (response.version == Some(1) || lists("connection", "keep-alive"));
-    Ok((Head { status, keep_alive, location: values("location").next().map(Into::into) }, state))
+    let number = |name| values(name).next()?.parse::<f64>().ok();
+    let retry_after_ms = number("retry-after-ms")
+        .or(number("retry-after").map(|seconds| seconds * 1e3))
+        .map(|wait| wait as u32);
+    Ok((
+        Head {
+            status,
+            keep_alive,
+            location: values("location").next().map(Into::into),
+            retry_after_ms,
+        },
+        state,
+    ))
 }
 
 #[inline]
@@ -223,7 +236,7 @@ mod tests {
         ] {
             for split in 0..response.len() {
                 let (first, second) = response.as_bytes().split_at(split);
-                let head = Head { status: 200, keep_alive, location: None };
+                let head = Head { status: 200, keep_alive, location: None, retry_after_ms: None };
                 assert_eq!(decode(&[first, second]), Ok((Some(head), b"hello".to_vec(), done)));
             }
         }

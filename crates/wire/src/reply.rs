@@ -58,6 +58,11 @@ impl ReplyDecoder {
         self.generation.settled_ns()
     }
 
+    /// When the last chunk came, once there has been output. Comments and pings are no chunks.
+    pub fn last_token_ns(&self) -> Option<u64> {
+        self.generation.last_token_ns()
+    }
+
     /// Whether the server marks the end of this reply by closing the connection.
     pub fn ends_at_close(&self) -> bool {
         self.response.ends_at_close()
@@ -67,6 +72,7 @@ impl ReplyDecoder {
     pub fn finish(mut self, cut_off: Option<Outcome>) -> (Reply, Outcome) {
         let (generation, at_ns) = (&mut self.generation, self.last_read_ns);
         let status = self.head.as_ref().map(|head| head.status);
+        let retry_after_ms = self.head.as_ref().and_then(|head| head.retry_after_ms);
         match self.body {
             Body::Error(body) => {
                 let mut failure = failure::from_server(status, &body);
@@ -83,7 +89,7 @@ impl ReplyDecoder {
             _ => {}
         }
         let (reply, outcome) = self.generation.finish(cut_off);
-        (Reply { http_status: status, ..reply }, outcome)
+        (Reply { http_status: status, retry_after_ms, ..reply }, outcome)
     }
 
     fn decode(&mut self, bytes: &mut &[u8], at_ns: u64) -> Result<(), Malformed> {

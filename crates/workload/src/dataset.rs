@@ -33,6 +33,14 @@ pub fn detect_format(path: &Path) -> Result<(TraceFormat, bool), Error> {
     // What cannot be read is left to the Weka reader, which says where the fault is.
     let keys = first.transpose()?.and_then(|first| serde_json::from_slice(&first.json).ok());
     let keys: BTreeMap<String, IgnoredAny> = keys.unwrap_or_default();
+    if !keys.contains_key("requests")
+        && ["prompt", "conversations"].iter().any(|key| keys.contains_key(*key))
+    {
+        return Err(Error::OutOfRange(format!(
+            "{} holds prompts, not traces; give it to `run` with --prompts",
+            path.display()
+        )));
+    }
     Ok(
         match MOONCAKE_INPUTS.iter().any(|key| keys.contains_key(*key))
             && !keys.contains_key("requests")
@@ -78,6 +86,14 @@ impl Dataset {
 
     /// A setting that could not be honoured for this data.
     fn conflict(&self, plan: &Plan) -> Option<&'static str> {
+        if matches!(self, Self::Prompts(_))
+            && plan.warmup != Warmup::default()
+            && self.own_warmup_plays(plan) == 0
+        {
+            return Some(
+                "this warm-up would cache the file's own prompts; give --warmup-requests, which makes up its own",
+            );
+        }
         let replay = plan.workload.replay()?;
         let has_own_delays =
             replay.ignore_delays || replay.think_time_only || replay.delay_cap.is_some();

@@ -330,7 +330,7 @@ impl Reader<'_> {
         let (given, needed) = (hashes.len(), tokens.div_ceil(size) as usize);
         if given > 0 && given != needed {
             return Err(format!(
-                "hash_ids: there are {given}, and {tokens} tokens make {needed} blocks of {size}; give the trace's block size"
+                "hash_ids: there are {given}, and {tokens} tokens make {needed} blocks of {size}; give the trace's block size with --block-size or the command's own flag for it (Mooncake's is 512)"
             ));
         }
         let number = |hash: Number| {

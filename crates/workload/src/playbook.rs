@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokendyno_plan::{Api, Plan, Replay, Role, Synthetic, TraceOrder, Workload};
+use tokendyno_plan::{Api, CacheBust, Plan, Replay, Role, Synthetic, TraceOrder, Workload};
 use tokendyno_schedule::{Anchor, Edge, Graph, Plays, RequestId};
 use uuid::Uuid;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
@@ -18,14 +18,15 @@ use crate::{
     Dataset, Error, Framer, Position, Prompt, Sessions, TextPool, Trace, Verbatim, random_stream,
 };
 
-/// Keys from these on name shared prefixes, and the warm-up's own prompts.
-const FIRST_PREFIX_KEY: u64 = 1 << 46;
-const FIRST_WARMUP_KEY: u64 = 1 << 47;
+/// Keys from these on name shared prefixes, and the warm-up's own prompts. Their low bits, which
+/// choose the first words, are far from those of the first prompts.
+const FIRST_PREFIX_KEY: u64 = (1 << 46) + 30_011;
+const FIRST_WARMUP_KEY: u64 = (1 << 47) + 50_021;
 
 /// Every request of every play, as a function of its number and of the replies before it.
 pub struct Playbook {
-    dataset: Dataset,
-    pool: TextPool,
+    dataset: Arc<Dataset>,
+    pool: Arc<TextPool>,
     replay: Replay,
     seed: u64,
     salt: u64,
@@ -39,6 +40,7 @@ pub struct Playbook {
     /// The first plays are made up for the warm-up.
     warmup_plays: u64,
     draws_models: bool,
+    salts_text: bool,
     /// By play and node, for plays whose later turns quote them.
     replies: Mutex<FxHashMap<u64, FxHashMap<u32, Arc<Literal>>>>,
 }
@@ -83,12 +85,13 @@ enum Script<'a> {
 impl Playbook {
     /// `salt` makes markers and ids differ between runs, even with one seed.
     pub fn new(
-        dataset: Dataset,
-        pool: TextPool,
+        dataset: impl Into<Arc<Dataset>>,
+        pool: impl Into<Arc<TextPool>>,
         workload: &Workload,
         seed: u64,
         salt: u64,
     ) -> Self {
+        let (dataset, pool): (Arc<Dataset>, _) = (dataset.into(), pool.into());
         let mut taken = FxHashSet::default();
         let traces = dataset.corpus().into_iter().flat_map(|corpus| corpus.traces());
         let families = traces.map(|trace| {
@@ -103,7 +106,7 @@ impl Playbook {
             ..workload.replay().copied().unwrap_or_default()
         };
         let synthetic =
-            if let Dataset::Synthetic(own) = &dataset { *own } else { Synthetic::default() };
+            if let Dataset::Synthetic(own) = &*dataset { *own } else { Synthetic::default() };
         let pause = |to| Edge {
             from: to - 1,
             to,
@@ -125,6 +128,7 @@ impl Playbook {
             framer: Framer::default(),
             warmup_plays: 0,
             draws_models: false,
+            salts_text: false,
             replies: Mutex::default(),
             dataset,
             pool,
@@ -136,15 +140,15 @@ impl Playbook {
 
     /// With all that the rest of the plan decides: uniform lengths, the framing and the warm-up.
     pub fn for_plan(
-        dataset: Dataset,
-        pool: TextPool,
+        dataset: Arc<Dataset>,
+        pool: Arc<TextPool>,
         plan: &Plan,
         salt: u64,
     ) -> Result<Self, Error> {
         let mut playbook = Self::new(dataset, pool, &plan.workload, plan.seed, salt);
         let tokenizer = playbook.pool.tokenizer();
         playbook.framer = Framer::new(&plan.framing, tokenizer)?;
-        if let Dataset::Synthetic(synthetic) = &playbook.dataset {
+        if let Dataset::Synthetic(synthetic) = &*playbook.dataset {
             let framing = if synthetic.includes_framing {
                 playbook.framer.added_tokens(tokenizer)?
             } else {
@@ -156,6 +160,7 @@ impl Playbook {
         }
         (playbook.warmup_plays, playbook.draws_models) =
             (playbook.dataset.own_warmup_plays(plan), plan.target.draws_models);
+        playbook.salts_text = plan.salts_text;
         Ok(playbook)
     }
 
@@ -174,7 +179,7 @@ impl Playbook {
 
     /// The recorded start of each trace, counted from the first.
     pub fn arrivals(&self) -> Vec<Duration> {
-        let starts: Vec<_> = match &self.dataset {
+        let starts: Vec<_> = match &*self.dataset {
             Dataset::Synthetic(_) | Dataset::Prompts(_) => Vec::new(),
             // A Weka trace counts from its own start.
             Dataset::Traces(corpus) => vec![Duration::ZERO; corpus.traces().len()],
@@ -259,7 +264,7 @@ impl Playbook {
     pub fn prompt(&self, request: RequestId, api: Api) -> Result<Prompt, Error> {
         let reply = |node| self.lock_replies().get(&request.play)?.get(&node).cloned();
         let mut plain = Recipe::default();
-        let recipe = match self.script(request.play) {
+        let mut recipe = match self.script(request.play) {
             Script::Warmup => {
                 plain.push_message(
                     Role::User,
@@ -301,8 +306,26 @@ impl Playbook {
             }
             Script::Session { all, session, .. } => all.recipe(session, request.node, &reply),
         };
-        let marker = Marker::new(self.replay.cache_bust, self.hash(b'm', request.play, 0) as u64);
+        // The user's own text gets one marker for the whole run, which keeps its sharing.
+        let own = (self.salts_text && recipe.salt(self.salt))
+            .then(|| Marker::new(CacheBust::SystemPrefix, self.salt))
+            .flatten();
+        let marker =
+            Marker::new(self.replay.cache_bust, self.hash(b'm', request.play, 0) as u64).or(own);
         self.framer.frame(recipe.write(&self.pool, api, marker)?, self.pool.tokenizer())
+    }
+
+    /// About `tokens` of text that opens like no prompt of any run. It asks for a short reply, which only `ignore_eos` makes long.
+    pub fn probe(&self, tokens: u32) -> Result<Prompt, Error> {
+        let mut recipe = Recipe::default();
+        recipe.push_message(Role::User, [(Key::serial(self.hash(b'p', 0, tokens) as u64), tokens)]);
+        let text: String = recipe
+            .write(&self.pool, Api::Chat, None)?
+            .messages()
+            .map(|(_, text)| text + "\n\nSay only OK.")
+            .collect();
+        let tokenizer = self.pool.tokenizer();
+        self.framer.frame(Prompt::of_text(&text, tokenizer.count(&text)? as u32), tokenizer)
     }
 
     /// Whether this play's requests hold earlier replies, and so cannot be built before those end.
@@ -340,7 +363,7 @@ impl Playbook {
         let Some(play) = self.number(play) else { return Script::Warmup };
         let (index, pass) =
             if self.dataset.traces().is_some() { self.order.of(play) } else { (0, 0) };
-        match &self.dataset {
+        match &*self.dataset {
             Dataset::Prompts(list) => Script::Listed(&list.entries[index]),
             Dataset::Synthetic(synthetic) => Script::Prompt {
                 synthetic,

@@ -105,6 +105,12 @@ impl Recipe {
         self.messages.push((role, start..self.pieces.len()));
     }
 
+    /// Changes the text of every piece. Returns whether the recipe opens with text that it cannot change.
+    pub fn salt(&mut self, salt: u64) -> bool {
+        self.pieces.iter_mut().for_each(|(key, _)| *key = key.salted(salt));
+        self.literals.first().is_some_and(|(message, _)| *message == 0)
+    }
+
     pub fn write(
         &self,
         pool: &TextPool,

@@ -39,6 +39,7 @@ pub(crate) struct Entry {
 struct Fields {
     #[serde(alias = "Prompt", alias = "PROMPT")]
     prompt: Option<String>,
+    #[serde(alias = "max_tokens", alias = "output_length")]
     output_tokens: Option<Value>,
     conversations: Option<Vec<Turn>>,
 }

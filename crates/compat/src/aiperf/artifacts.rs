@@ -13,7 +13,7 @@ use tokendyno_record::{Ending, RunDirectory, RunFacts, StoredPlan};
 
 use super::flags::{ExportLevel, ServerFormat};
 use super::{Flags, records, server, summary};
-use crate::draft::{Draft, write_file};
+use tokendyno_files::{Draft, write_file};
 
 const MIN_SLICE: Duration = Duration::from_millis(10);
 

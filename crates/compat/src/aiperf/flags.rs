@@ -54,6 +54,8 @@ pub struct Flags {
     #[command(flatten)]
     pub(super) output: OutputFlags,
     #[command(flatten)]
+    pub probes: crate::ProbeFlags,
+    #[command(flatten)]
     needless: NeedlessFlags,
 }
 

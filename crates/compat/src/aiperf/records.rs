@@ -14,7 +14,7 @@ use super::figures::Aggregate;
 use super::flags::ExportLevel;
 use super::metrics::{Facts, INTER_CHUNK, METRICS, ms};
 use super::slices::Slices;
-use crate::draft::{Draft, Spill};
+use tokendyno_files::{Draft, Spill};
 
 /// Errors whose messages all differ must not fill the summary.
 const MAX_KINDS_OF_ERROR: usize = 1000;

@@ -26,8 +26,10 @@ const DEFAULT_STATS_INTERVAL: Duration = Duration::from_secs(30);
 const MIN_DEFAULT_REQUESTS: u64 = 10;
 /// The loader that takes any repository.
 const HUB_LOADER: &str = "weka_hf";
-const FLAGS: &[(&str, &str)] =
-    &[("dataset", "--public-dataset"), ("ignore-eos", "ignore_eos in --extra-inputs")];
+const FLAGS: &[(&str, &str)] = &[
+    ("dataset", "the dataset (--public-dataset)"),
+    ("ignore-eos", "ignore_eos in --extra-inputs"),
+];
 
 pub struct Profile {
     pub plan: Plan,
@@ -134,15 +136,14 @@ impl Flags {
             self.data.random_seed.unwrap_or_else(draw_seed),
         );
         plan.pacing = self.pacing();
-        plan.goals = goals(&load.goodput.join(" ")).map_err(|fix| anyhow!("--goodput: {fix}"))?;
+        plan.goals = goals(&load.goodput.join(" ")).map_err(|fix| anyhow!("--goodput takes time_to_first_token, inter_token_latency and request_latency: {fix}"))?;
         plan.warmup = self.warmup()?;
         let (stop, client) = (&mut plan.stop, &mut plan.client);
         (stop.duration, stop.requests, stop.plays) =
             (load.benchmark_duration, load.request_count, load.num_sessions);
         stop.grace = load.benchmark_grace_period.map_or(stop.grace, |grace| grace.0);
         stop.failure_share = load.failed_request_threshold;
-        (client.stall_timeout, client.request_timeout) =
-            (endpoint.request_timeout_seconds, Some(endpoint.request_timeout_seconds));
+        client.time_out_only_after(endpoint.request_timeout_seconds);
         client.count_template = endpoint.apply_chat_template && !endpoint.use_server_token_count;
         client.save_requests = output.export_level == ExportLevel::Raw;
         client.save_replies = client.save_requests;
@@ -183,8 +184,11 @@ impl Flags {
             Target::new(first, flags.model.iter().map(|name| name.trim().into()).collect());
         target.more_urls = urls.collect::<Result<_>>()?;
         target.api = match choice::<Api>(&flags.endpoint_type) {
-            Ok(api) => api,
-            Err(fix) => bail!("--endpoint-type {} is not supported; {fix}", flags.endpoint_type),
+            Ok(api @ (Api::Chat | Api::Completions)) => api,
+            _ => bail!(
+                "--endpoint-type {} is not supported; write chat or completions",
+                flags.endpoint_type
+            ),
         };
         target.route = flags.endpoint.clone();
         (target.stream, target.ignore_eos) = (flags.streaming.unwrap_or(false), false);
@@ -308,7 +312,10 @@ impl Flags {
         let Self { data, load, synthetic, .. } = self;
         let (has_traces, has_scenario) =
             (plan.workload.replay().is_some(), self.scenario.is_some());
+        let has_no_warmup =
+            Warmup { grace: None, ..plan.warmup } == Warmup::default() && !has_scenario;
         let faults = [
+            (plan.warmup.grace.is_some() && has_no_warmup, "--warmup-grace-period needs a warm-up"),
             (
                 load.request_rate.is_some() && self.replay.fixed_schedule,
                 "--request-rate and --fixed-schedule each set the times; leave out one of them",

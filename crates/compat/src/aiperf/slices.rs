@@ -11,7 +11,7 @@ use tokendyno_record::{Phase, Record};
 use super::artifacts::{File, Source};
 use super::figures::{Aggregate, to_json};
 use super::metrics::Facts;
-use crate::draft::{Draft, csv_rows};
+use tokendyno_files::{Draft, csv_rows};
 
 pub struct Slices {
     /// In the records' time.

@@ -98,6 +98,8 @@ pub(super) struct SharedFlags {
     /// Check all that needs no server, and send nothing
     #[arg(long)]
     pub dry_run: bool,
+    #[command(flatten)]
+    pub probes: crate::ProbeFlags,
 }
 
 impl SharedFlags {
@@ -155,7 +157,7 @@ impl SharedFlags {
         plan.goals = goals(&self.goodput.join(" ")).map_err(|fix| anyhow!("--goodput: {fix}"))?;
         plan.framing.vocabulary_text = !matches!(plan.workload, Workload::Prompts(_));
         let client = &mut plan.client;
-        (client.stall_timeout, client.request_timeout) = (REQUEST_TIMEOUT, Some(REQUEST_TIMEOUT));
+        client.time_out_only_after(REQUEST_TIMEOUT);
         (client.save_replies, client.profiler) = (self.save_detailed, self.profile.then(Map::new));
         let output = self.output(dialect, head)?;
         Ok(Benchmark {
@@ -164,6 +166,7 @@ impl SharedFlags {
             notes: Vec::new(),
             wait: Duration::ZERO,
             dry_run: self.dry_run,
+            probes: self.probes,
             shows_progress: !self.disable_tqdm,
             output,
         })

@@ -41,6 +41,7 @@ pub struct Benchmark {
     /// How long the server may take to come up.
     pub wait: Duration,
     pub dry_run: bool,
+    pub probes: crate::ProbeFlags,
     pub shows_progress: bool,
     pub output: Output,
 }

@@ -14,7 +14,7 @@ use tokendyno_record::{Ending, RunDirectory};
 use super::console::{self, METRICS};
 use super::measures::{Measures, Row};
 use super::{Dialect, Output, speculation};
-use crate::draft::write_file;
+use tokendyno_files::write_file;
 
 const MAX_FAILURE_RATE: f64 = 0.05;
 
@@ -167,10 +167,12 @@ impl Output {
             );
         }
         if self.is_detailed {
-            extend(
-                result,
-                is_vllm.then(|| ("start_times", column(|row| json!(seconds(row.start_ns))))),
-            );
+            let own = [
+                ("start_times", column(|row| json!(seconds(row.start_ns)))),
+                ("latencies", column(|row| json!(seconds(row.latency_ns)))),
+                ("queue_times", column(|row| json!(seconds(row.queued_ns)))),
+            ];
+            extend(result, own.into_iter().filter(|_| is_vllm));
             extend(
                 result,
                 [

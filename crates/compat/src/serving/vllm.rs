@@ -150,20 +150,24 @@ struct TraceFlags {
 #[derive(Args, serde::Serialize)]
 #[command(next_help_heading = "Sampling", allow_negative_numbers = true)]
 struct SamplingFlags {
-    #[arg(long)]
+    #[arg(long, value_parser = finite)]
     temperature: Option<f64>,
-    #[arg(long)]
+    #[arg(long, value_parser = finite)]
     top_p: Option<f64>,
     #[arg(long)]
     top_k: Option<i64>,
-    #[arg(long)]
+    #[arg(long, value_parser = finite)]
     min_p: Option<f64>,
-    #[arg(long)]
+    #[arg(long, value_parser = finite)]
     frequency_penalty: Option<f64>,
-    #[arg(long)]
+    #[arg(long, value_parser = finite)]
     presence_penalty: Option<f64>,
-    #[arg(long)]
+    #[arg(long, value_parser = finite)]
     repetition_penalty: Option<f64>,
+}
+
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("write a number")
 }
 
 fn spread(text: &str) -> Result<LengthRange, &'static str> {
@@ -202,10 +206,11 @@ impl Flags {
             head,
             secrets,
         )?;
-        let Benchmark { plan, output, wait, .. } = &mut benchmark;
+        let Benchmark { plan, output, wait, probes, .. } = &mut benchmark;
         (*wait, output.appends, plan.max_failure_rate) =
             (self.ready_check_timeout_sec.get(), self.append_result, 1.0);
         self.shape_requests(plan);
+        probes.allow_token_mismatch |= self.skip_tokenizer_init;
         self.apply_dataset(plan)?;
         if let (Some(shape), Some(start), Some(end)) =
             (self.ramp_up_strategy, self.ramp_up_start_rps, self.ramp_up_end_rps)
@@ -327,6 +332,7 @@ impl Flags {
         let is_templated =
             name == "custom" && !data.skip_chat_template && !self.skip_tokenizer_init;
         let faults = [
+            (data.custom_output_len == 0, "--custom-output-len must be at least 1, or -1"),
             (
                 data.chat_template_kwargs.is_some() && !is_templated,
                 "--chat-template-kwargs is for the custom dataset; give the server's with --extra-body",

@@ -7,6 +7,7 @@ pub mod run;
 pub mod scenario;
 pub mod serving;
 pub mod sim;
+pub mod sweep;
 pub mod tokenizer;
 
 use std::path::{Path, PathBuf};
@@ -28,13 +29,13 @@ const TOKENIZER_HELP: &str =
 pub struct OutputFlags {
     /// The run directory [default: a new folder under ./runs]
     #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
     /// Replace the run that --out already holds
     #[arg(long, requires = "out")]
-    overwrite: bool,
+    pub overwrite: bool,
     /// Print summary.json in place of the table
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl OutputFlags {
@@ -55,7 +56,7 @@ impl OutputFlags {
     }
 }
 
-fn new_folder(parent: &Path) -> PathBuf {
+pub fn new_folder(parent: &Path) -> PathBuf {
     // Jobs that start in the same second each need their own.
     let (now, tag) = (jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"), rand::random::<u16>());
     parent.join(format!("{now}-{tag:04x}"))

@@ -51,6 +51,7 @@ fn profile(flags: &Flags) -> Result<Exit> {
         timed,
         wait,
         offline: dry_run,
+        probes: flags.probes,
         progress,
         ..Order::new(plan, secrets, out)
     };

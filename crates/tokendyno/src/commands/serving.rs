@@ -20,11 +20,12 @@ pub fn execute(dialect: Dialect, arguments: &[OsString]) -> Exit {
 }
 
 fn benchmark(flags: &Flags) -> Result<Exit> {
-    let Benchmark { plan, secrets, notes, wait, dry_run, shows_progress, output: results } =
+    let Benchmark { plan, secrets, notes, wait, dry_run, probes, shows_progress, output: results } =
         flags.resolve(std::env::var("OPENAI_API_KEY").ok().as_deref())?;
     let progress = if shows_progress { Progress::Auto } else { Progress::Off };
     let out = super::new_folder(&results.folder.join("tokendyno"));
-    let order = Order { notes, wait, offline: dry_run, progress, ..Order::new(plan, secrets, out) };
+    let order =
+        Order { notes, wait, offline: dry_run, probes, progress, ..Order::new(plan, secrets, out) };
     let ready = preflight::prepare(&order)?;
     if dry_run {
         return Ok(output::dry_run(&ready.stored));

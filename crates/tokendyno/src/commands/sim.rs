@@ -1,3 +1,4 @@
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use clap::{Args, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tokendyno_plan::{BUILTIN_TOKENIZER, Seconds};
-use tokendyno_sim::{CacheSize, Config, Costs, ReplyShape, Server, Timing};
+use tokendyno_sim::{CacheSize, Config, Costs, Fault, Faults, ReplyShape, Server, Timing};
 
 use crate::{Exit, output, sources};
 
@@ -51,6 +52,21 @@ pub struct Flags {
     fixed: FixedFlags,
     #[command(flatten)]
     reply: ReplyFlags,
+    #[command(flatten)]
+    faults: FaultFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Faults")]
+struct FaultFlags {
+    #[arg(long, value_name = "KIND", value_delimiter = ',', help = format!("An HTTP status, or for streams: {}", Fault::NAMED.map(|(name, _)| name).join(", ")))]
+    fault: Vec<Fault>,
+    /// Spare the first this many generations; preflight makes one
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "fault")]
+    fault_after: u64,
+    /// Then strike only each Nth
+    #[arg(long, value_name = "N", requires = "fault")]
+    fault_every: Option<NonZeroU64>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -160,6 +176,11 @@ impl Flags {
                 .unwrap_or(whole_blocks.clamp(2, defaults.context_limit.into()) as u32),
             cache: CacheSize { block_tokens, gpu_tokens: cache_tokens, cpu_tokens: offload_tokens },
             timing,
+            faults: Faults {
+                kinds: self.faults.fault,
+                after: self.faults.fault_after,
+                every: self.faults.fault_every,
+            },
             reply: ReplyShape {
                 tokens_per_chunk: self.reply.tokens_per_chunk,
                 reasoning_tokens: self.reply.reasoning_tokens,

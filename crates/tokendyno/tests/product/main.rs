@@ -2,10 +2,12 @@
 
 mod agreement;
 mod convert;
+mod faults;
 mod hub;
 mod measurement;
 mod model;
 mod pacing;
+mod preflight;
 mod profile;
 mod prompts;
 mod refusals;
@@ -19,3 +21,4 @@ mod stand_in;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;
+mod sweeps;

@@ -70,7 +70,7 @@ impl Site {
     }
 
     pub fn profile(&self, flags: &str) -> Command {
-        self.command(&format!("profile --model sim --tokenizer builtin {flags}"))
+        self.command(&format!("profile --no-preflight --model sim --tokenizer builtin {flags}"))
     }
 
     fn agentic(&self, url: &str, flags: &str) -> Command {

@@ -79,8 +79,9 @@ fn a_replayed_trace_hits_its_own_cache_unless_it_is_marked() {
 
 #[test]
 fn a_run_in_which_all_fails_has_a_summary_and_exits_with_1() {
-    // The prompt fits, but not with the chat's own tokens.
-    let run = Sim::start("--mode flood --context-limit 100").run("--requests 6 --input-tokens 99");
+    // The prompt fits, but not with the chat's own tokens, which preflight would have found.
+    let run = Sim::start("--mode flood --context-limit 100")
+        .run("--requests 6 --input-tokens 99 --no-preflight");
     assert_eq!((run.printed.code, run.records().len()), (Some(1), 6));
     assert_mentions(
         &run.printed.stdout,

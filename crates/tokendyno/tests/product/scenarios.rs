@@ -91,7 +91,7 @@ fn what_is_not_locked_or_is_given_as_required_stays_valid_even_with_the_override
 
 #[test]
 fn the_dataset_must_be_pinned_and_even_the_override_needs_one() {
-    assert_mentions(&refusal("--unsafe-override"), &["needs --public-dataset"]);
+    assert_mentions(&refusal("--unsafe-override"), &["needs the dataset (--public-dataset)"]);
     for unpinned in [
         "--input-file traces.jsonl",
         "--public-dataset semianalysis_cc_traces_weka",
@@ -132,7 +132,9 @@ fn a_smoke_run_says_at_its_start_and_end_what_would_stop_the_real_one() {
         "{SCENARIO} {DATASET} --url {} --unsafe-override --duration 5 --requests 2 --cache-bust system_prefix",
         server.url
     );
-    let run = Run::of(&mut site.command(&format!("run --model m --tokenizer builtin {flags}")));
+    let run = Run::of(
+        &mut site.command(&format!("run --no-preflight --model m --tokenizer builtin {flags}")),
+    );
     assert_eq!(run.summary()["validity"]["reasons"], json!(["unsafe_override"]));
     for output in [&run.printed.stderr, &run.printed.stdout] {
         assert_mentions(
@@ -168,6 +170,18 @@ fn a_described_scenario_can_be_edited_and_used() {
     assert_eq!(
         with(&format!("\u{feff}{}", renamed.replace("900.0", "60").replace('\n', "\r\n"))),
         ""
+    );
+}
+
+#[test]
+fn a_lock_holds_for_a_setting_that_is_left_out() {
+    let site = Site::new();
+    let locks = "[{setting: concurrency, at_least: 8}, {setting: streaming, one_of: [true]}, {setting: benchmark-duration, at_least: 300}]";
+    fs::write(site.path("own.yaml"), format!("format_version: 1\nname: own\nlocks: {locks}"))
+        .unwrap();
+    assert_mentions(
+        &finish(&mut site.profile("--dry-run --scenario own.yaml")).stderr,
+        &["3 violations", "--concurrency is 1 by default"],
     );
 }
 

@@ -43,7 +43,8 @@ fn summary(endpoints: &[&StandIn], scrapes: usize) -> Value {
         server.url,
         urls.join(",")
     );
-    crate::support::Run::of(&mut crate::support::tokendyno(&format!("run {flags}"))).summary()
+    crate::support::Run::of(&mut crate::support::tokendyno(&format!("run --no-preflight {flags}")))
+        .summary()
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::stand_in;
 use crate::support::{Run, assert_mentions, text, tokendyno, warning_kinds};
 
 const KEY: &str = "sk-do-not-print-0123456789";
-const ONE: &str = "--model m --tokenizer builtin --requests 1 --output-tokens 1";
+const ONE: &str = "--no-preflight --model m --tokenizer builtin --requests 1 --output-tokens 1";
 
 /// A request's head and body, in return for which a server gives a status and a body.
 type Answer = dyn Fn(&str, &str) -> (u16, String) + Send + Sync;
@@ -108,7 +108,12 @@ fn https_trusts_the_systems_roots_and_no_others() {
     let roots = folder.path().join("roots.pem");
     fs::write(&roots, own.cert.pem()).unwrap();
 
-    let command = || tokendyno(&format!("run --url https://localhost:{port} {ONE}"));
+    let command = || {
+        tokendyno(&format!(
+            "run --url https://localhost:{port} {}",
+            ONE.replace("--no-preflight", "")
+        ))
+    };
     assert_mentions(Run::of(&mut command()).refusal(), &["SSL_CERT_FILE"]);
     assert_eq!(Run::of(command().arg("--insecure")).summary()["requests"]["succeeded"], 1);
     assert_eq!(

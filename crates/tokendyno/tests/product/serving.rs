@@ -21,8 +21,9 @@ impl User {
     }
 
     fn command(&self, tool: &str, url: &str, flags: &str) -> Command {
-        let mut command =
-            tokendyno(&format!("{tool} --model sim --tokenizer builtin --base-url {url} {flags}"));
+        let mut command = tokendyno(&format!(
+            "{tool} --no-preflight --model sim --tokenizer builtin --base-url {url} {flags}"
+        ));
         command.current_dir(self.0.path());
         command
     }

@@ -15,7 +15,7 @@ fn every_prompt_is_as_long_as_the_result_says() {
     {
         let (folder, oracle) = (TempDir::new().unwrap(), Oracle::of(family));
         for framing in [format!("--use-chat-template {template}"), String::new()] {
-            let flags = "--model sim --dataset-name random --random-input-len 4096 --random-output-len 1 --num-prompts 40 --max-concurrency 4";
+            let flags = "--no-preflight --model sim --dataset-name random --random-input-len 4096 --random-output-len 1 --num-prompts 40 --max-concurrency 4";
             let mut command = tokendyno(&format!(
                 "benchmark-serving {flags} --base-url {} {framing} --save-result --result-filename r.json",
                 sim.url
@@ -26,12 +26,20 @@ fn every_prompt_is_as_long_as_the_result_says() {
             assert_eq!(printed.code, Some(0), "{printed:#?}");
             let result = json(&folder.path().join("r.json"));
             let stored = folder.path().join(result["tokendyno"]["run"].as_str().unwrap());
-            let again = Run::of(tokendyno("run --save-requests --concurrency 1").arg(stored));
+            let again = Run::of(
+                tokendyno("run --no-preflight --save-requests --concurrency 1").arg(stored),
+            );
             let bodies = json_lines(&again.path().join("requests.jsonl"));
             let lengths = Value::from_iter(
                 bodies
                     .iter()
                     .map(|line| oracle.encode(line["body"]["prompt"].as_str().unwrap()).len()),
+            );
+            assert!(
+                !json(&again.path().join("plan.json"))["findings"]
+                    .to_string()
+                    .contains("merges across"),
+                "{family}"
             );
             assert_eq!(lengths, result["input_lens"], "{family} {framing}");
             assert!(

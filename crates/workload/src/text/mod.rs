@@ -11,6 +11,7 @@ mod pool;
 mod templates;
 mod user_text;
 
+use rand::seq::IndexedRandom;
 use tokendyno_tokenizer::Tokenizer;
 
 use crate::Error;
@@ -20,15 +21,33 @@ pub(crate) use passage::{Key, Passage};
 pub use pool::TextPool;
 pub use user_text::read_text;
 
+const OPENING_WORDS: usize = 8192;
+
 /// The ordinary tokens in the order of their ids, as the serving benchmarks' random prompts have them.
 pub fn vocabulary_text(tokenizer: &Tokenizer) -> Result<String, Error> {
     let ids: Vec<_> = (0..tokenizer.base_vocabulary_size() as u32)
         .filter(|&id| !tokenizer.is_marker(id))
         .collect();
     // Templates trim some control characters, and some servers cut a text at NUL.
-    Ok(tokenizer
+    let mut text = tokenizer
         .decode(&ids)?
-        .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\r' | '\t'), ""))
+        .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\r' | '\t'), "");
+    // In that order too few stretches can open a prompt, so some short words follow in another.
+    let can_open = |word: &&str| {
+        word.len() < 8
+            && word.bytes().all(|byte| byte.is_ascii_alphabetic())
+            && tokenizer.count(word).is_ok_and(|count| count == 1)
+    };
+    let (words, mut random) = (
+        Vec::from_iter(text.split(' ').filter(can_open).take(OPENING_WORDS)),
+        crate::random_stream(0, "opening words"),
+    );
+    let openings: String = (0..OPENING_WORDS)
+        .filter_map(|_| words.choose(&mut random))
+        .flat_map(|word| [" ", word])
+        .collect();
+    text += &openings;
+    Ok(text)
 }
 
 /// The byte offsets at which `text` may be cut.

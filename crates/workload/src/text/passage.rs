@@ -33,6 +33,10 @@ impl Key {
         Self(number % Self::ALL)
     }
 
+    pub fn salted(self, salt: u64) -> Self {
+        Self::serial(self.0 + salt % Self::ALL)
+    }
+
     /// The key's digits in `base`. Each is offset by a hash of those before it, which keeps the
     /// mapping one-to-one, yet makes neighbouring keys differ in every digit.
     fn digits(self, base: usize) -> impl Iterator<Item = usize> {

@@ -15,8 +15,8 @@ use self::series::{Grid, Labels};
 use super::VERSION;
 use super::artifacts::{File, Source};
 use super::flags::ServerFormat;
-use crate::draft::{Draft, Spill, csv_rows};
 use crate::stats::Sorted;
+use tokendyno_files::{Draft, Spill, csv_rows};
 
 /// InferenceX's aggregation fails on metrics that have none of these.
 const ENGINE_PREFIXES: [&str; 5] = ["vllm:", "sglang:", "dynamo_", "atom:", "atom_"];

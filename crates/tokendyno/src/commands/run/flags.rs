@@ -8,6 +8,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::{Map, Value};
+use tokendyno_compat::ProbeFlags;
 use tokendyno_plan::parse::{count, fields, goals, share};
 use tokendyno_plan::{
     Api, CacheBust, Goals, HeaderName, InvalidValue, NestedTimes, RampShape, Route, Seconds,
@@ -50,6 +51,11 @@ pub struct Flags {
     pub warmup: WarmupFlags,
     #[command(flatten)]
     pub metrics: MetricsFlags,
+    #[command(flatten)]
+    pub probes: ProbeFlags,
+    /// How long the server may take to come up
+    #[arg(long, value_name = "TIME", help_heading = "Preflight")]
+    pub wait: Option<Seconds>,
     #[command(flatten)]
     pub output: OutputFlags,
     /// Keep each reply's text in the records
@@ -108,7 +114,7 @@ pub struct ServerFlags {
     /// One more header for each request; its value is never stored
     #[arg(long, short = 'H', value_name = "NAME:VALUE")]
     pub header: Vec<String>,
-    /// More fields for each body, as NAME:VALUE or a JSON object
+    /// More fields for each body, as NAME:VALUE or a JSON object; they are stored with the plan
     #[arg(long, value_name = "FIELDS", value_parser = fields)]
     pub extra_body: Vec<Map<String, Value>>,
     /// Name a chat's cap max_tokens, not max_completion_tokens
@@ -155,6 +161,9 @@ pub struct WorkloadFlags {
     /// Cut prompts from this text file, folder or hf:ORG/NAME/FILE, not from generated text
     #[arg(long, value_name = "PATH")]
     pub corpus: Option<PathBuf>,
+    /// Give each run other text with the same lengths and sharing, even with one seed
+    #[arg(long)]
+    pub salt_text: bool,
     /// The same seed gives the same prompts [default: a new one, so that no run hits another's cache]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
@@ -251,6 +260,18 @@ pub struct LoadFlags {
     /// Fail a request after this long without a byte [default: 30m]
     #[arg(long, value_name = "TIME")]
     pub stall_timeout: Option<Seconds>,
+    /// Fail a request after this long without a connection [default: 30s]
+    #[arg(long, value_name = "TIME")]
+    pub connect_timeout: Option<Seconds>,
+    /// Fail a stream after this long without its first token, or `off` [default: 30m]
+    #[arg(long, value_name = "TIME")]
+    pub first_token_timeout: Option<Cap>,
+    /// Fail a stream after this long between two tokens, or `off` [default: 10m]
+    #[arg(long, value_name = "TIME")]
+    pub token_timeout: Option<Cap>,
+    /// Stop once every request has failed for this long; ten times that for overload [default: 30s]
+    #[arg(long, value_name = "TIME")]
+    pub give_up_after: Option<Seconds>,
     /// Threads that read sockets [default: half the cores, at most 4]
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
     pub io_threads: Option<NonZeroU32>,

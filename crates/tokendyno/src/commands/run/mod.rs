@@ -4,39 +4,51 @@ mod scenario;
 
 use std::num::NonZeroU64;
 
-pub use flags::Flags;
+use anyhow::Result;
 use tokendyno_plan::{Seconds, Secrets, Stop, TraceFormat, Workload};
 
-use self::resolve::Base;
+pub use self::flags::Flags;
+pub use self::resolve::Base;
 use crate::Exit;
 use crate::preflight::Order;
 
-pub fn execute(flags: Flags) -> anyhow::Result<Exit> {
+const FIRST_LOOK_REQUESTS: u64 = 100;
+const FIRST_LOOK_TIME: Seconds = Seconds::whole(30);
+
+pub fn execute(flags: Flags) -> Result<Exit> {
     let base = flags.plan.as_deref().map(Base::read).transpose()?.unwrap_or_default();
-    let mut plan = resolve::plan(&flags, base.plan.clone())?;
-    let (scenario, note) = scenario::review(&flags, &base, &mut plan)?.unzip();
-    resolve::check_effects(&flags, &plan)?;
+    flags.output.carry_out(&order(&flags, &base)?)
+}
+
+pub fn order(flags: &Flags, base: &Base) -> Result<Order> {
+    let mut plan = resolve::plan(flags, base.plan.clone())?;
+    let (scenario, note) = scenario::review(flags, base, &mut plan)?.unzip();
+    resolve::check_effects(flags, &plan)?;
     // With nothing said of the load, a slow server must not make a first look take an hour.
-    if flags.plan.is_none()
-        && plan.stop == Stop::default()
-        && matches!(plan.workload, Workload::Synthetic(_))
-        && flags.load.concurrency.is_none()
-        && !plan.is_open_loop()
-    {
-        (plan.stop.requests, plan.stop.duration) = (NonZeroU64::new(100), Some(Seconds::whole(30)));
+    let has_load = flags.plan.is_some()
+        || flags.load.concurrency.is_some()
+        || plan.is_open_loop()
+        || plan.stop != Stop::default();
+    if !has_load && matches!(plan.workload, Workload::Synthetic(_)) {
+        (plan.stop.requests, plan.stop.duration) =
+            (NonZeroU64::new(FIRST_LOOK_REQUESTS), Some(FIRST_LOOK_TIME));
     }
     let secrets = Secrets::new(flags.server.api_key.as_deref(), &flags.server.header)?;
-    let names_traces = flags.workload.trace.is_some();
-    let is_open = names_traces
+    let is_open = flags.workload.trace.is_some()
         && scenario.is_none()
         && !flags.replay.no_fixed_schedule
         && !plan.is_open_loop();
     let timed: &[_] = if is_open { &[TraceFormat::Mooncake] } else { &[] };
-    flags.output.carry_out(&Order {
-        earlier: base.earlier,
+    Ok(Order {
+        has_usual_idle_cap: flags.replay.system_idle_cap.is_none()
+            && scenario.is_none()
+            && base.written.pointer("/workload/replay/system_idle_cap").is_none(),
+        earlier: base.earlier.clone(),
         scenario,
         notes: Vec::from_iter(note.flatten()),
         timed: (timed, flags.load.concurrency),
+        wait: flags.wait.map(Seconds::get).unwrap_or_default(),
+        probes: flags.probes,
         ..flags.output.order(plan, secrets)
     })
 }

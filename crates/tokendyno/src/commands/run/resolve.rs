@@ -204,6 +204,7 @@ fn apply_workload(flags: &WorkloadFlags, plan: &mut Plan) -> Result<()> {
     }
     set(&mut plan.corpus, flags.corpus.as_deref().map(dataset_source).map(Some));
     set(&mut plan.seed, flags.seed);
+    plan.salts_text |= flags.salt_text;
     Ok(())
 }
 
@@ -333,5 +334,9 @@ fn apply_load(flags: &LoadFlags, Plan { stop, client, .. }: &mut Plan) {
     set(&mut stop.failure_share, flags.failed_request_threshold.map(Some));
     set(&mut client.stall_timeout, flags.stall_timeout);
     set(&mut client.request_timeout, flags.request_timeout.map(Some));
+    set(&mut client.connect_timeout, flags.connect_timeout);
+    set(&mut client.first_token_timeout, flags.first_token_timeout.map(|cap| cap.0));
+    set(&mut client.token_timeout, flags.token_timeout.map(|cap| cap.0));
+    set(&mut client.give_up_after, flags.give_up_after);
     set(&mut client.io_threads, flags.io_threads.map(Some));
 }

@@ -1,0 +1,124 @@
+//! What real servers do wrong, or only unusually, done on purpose.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU64;
+use std::str::FromStr;
+
+use bytes::Bytes;
+
+const ERROR_EVENT: &str = "data: {\"error\":{\"message\":\"An injected fault.\",\"type\":\"InternalServerError\",\"code\":500}}\n\ndata: [DONE]\n\n";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The body ends properly half-way.
+    Truncate,
+    Disconnect,
+    Error,
+    ErrorFirst,
+    Stall,
+    /// The whole process ends half-way through the reply.
+    Exit,
+    Status(u16),
+    SplitCharacter,
+    SplitField,
+    Crlf,
+    Comments,
+    NoSpace,
+    /// The role comes at once, and not with the first token.
+    EarlyRole,
+}
+
+impl Fault {
+    pub const NAMED: [(&str, Self); 12] = [
+        ("truncate", Self::Truncate),
+        ("disconnect", Self::Disconnect),
+        ("error", Self::Error),
+        ("error-first", Self::ErrorFirst),
+        ("stall", Self::Stall),
+        ("exit", Self::Exit),
+        ("split-character", Self::SplitCharacter),
+        ("split-field", Self::SplitField),
+        ("crlf", Self::Crlf),
+        ("comments", Self::Comments),
+        ("no-space", Self::NoSpace),
+        ("early-role", Self::EarlyRole),
+    ];
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let named = Self::NAMED.iter().find(|(name, _)| *name == text).map(|(_, fault)| *fault);
+        let status =
+            text.parse().ok().filter(|status| (400..600).contains(status)).map(Self::Status);
+        named.or(status).ok_or_else(|| {
+            format!(
+                "write a status from 400 to 599, or one of {}",
+                Self::NAMED.map(|(name, _)| name).join(", ")
+            )
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Faults {
+    pub kinds: Vec<Fault>,
+    /// This many generations are spared first.
+    pub after: u64,
+    /// Absent: all that follow.
+    pub every: Option<NonZeroU64>,
+}
+
+impl Faults {
+    /// Generations are numbered from 1.
+    pub(crate) fn of(&self, number: u64) -> &[Fault] {
+        let strikes = number > self.after
+            && (number - self.after).is_multiple_of(self.every.map_or(1, u64::from));
+        if strikes { &self.kinds } else { &[] }
+    }
+}
+
+/// What a faulty stream does next.
+pub(crate) enum Move {
+    Write(Bytes),
+    /// So that what was written arrives alone.
+    Pause,
+    End,
+    Disconnect,
+    Stall,
+    Exit,
+}
+
+/// `progress` is the share of the output that has been made, this event included.
+pub(crate) fn distort(faults: &[Fault], event: &[u8], progress: f64) -> VecDeque<Move> {
+    let has = |fault| faults.contains(&fault);
+    let ending = faults.iter().find_map(|fault| match fault {
+        Fault::ErrorFirst => Some([Move::Write(ERROR_EVENT.into()), Move::End]),
+        _ if progress <= 0.5 => None,
+        Fault::Error => Some([Move::Write(ERROR_EVENT.into()), Move::End]),
+        Fault::Truncate => Some([Move::Pause, Move::End]),
+        Fault::Disconnect => Some([Move::Pause, Move::Disconnect]),
+        Fault::Stall => Some([Move::Pause, Move::Stall]),
+        Fault::Exit => Some([Move::Pause, Move::Exit]),
+        _ => None,
+    });
+    if let Some(moves) = ending {
+        return moves.into();
+    }
+    let mut text = String::from_utf8_lossy(event).into_owned();
+    for (fault, from, to) in [
+        (Fault::SplitCharacter, "\":\" ", "\":\"🦀"),
+        (Fault::Comments, "data: ", ": keep-alive\n\n: ping\ndata: "),
+        (Fault::NoSpace, "data: ", "data:"),
+        (Fault::Crlf, "\n", "\r\n"),
+    ] {
+        text = if has(fault) { text.replace(from, to) } else { text };
+    }
+    let after_field =
+        text.find("data: ").filter(|_| has(Fault::SplitField)).map(|start| start + "data: ".len());
+    let (split, mut bytes) =
+        (text.find('🦀').map(|start| start + 2).or(after_field), Bytes::from(text));
+    let first = split.map(|split| [Move::Write(bytes.split_to(split)), Move::Pause]);
+    first.into_iter().flatten().chain([Move::Write(bytes)]).collect()
+}

@@ -1,0 +1,163 @@
+//! Loads the dataset, the tokenizer and the text for prompts.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tokendyno_plan::{Pacing, Plan, TraceFormat, TraceSource, Workload};
+use tokendyno_record::DatasetFacts;
+use tokendyno_tokenizer::Tokenizer;
+use tokendyno_workload::{Dataset, TextPool, generated_text, read_text, vocabulary_text};
+
+use super::Order;
+use crate::sources;
+
+/// The last of each that was loaded.
+#[derive(Default)]
+pub struct Loaded {
+    pub(super) datasets: Datasets,
+    pub(super) texts: Texts,
+}
+
+/// A value, and the settings that it came from.
+struct Last<T>(Option<(Value, T)>);
+
+impl<T> Default for Last<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: Clone> Last<T> {
+    fn get(&mut self, settings: Value, load: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.0.take_if(|(own, _)| *own != settings);
+        Ok(match &self.0 {
+            Some((_, value)) => value.clone(),
+            None => self.0.insert((settings, load()?)).1.clone(),
+        })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Datasets(Last<(Arc<Dataset>, Option<TraceFormat>, bool)>);
+
+#[derive(Default)]
+pub(super) struct Texts {
+    tokenizer: Last<Arc<Tokenizer>>,
+    pool: Last<Arc<TextPool>>,
+}
+
+/// A dataset, and what its file decides for the plan.
+pub(super) struct Read {
+    dataset: Arc<Dataset>,
+    format: Option<TraceFormat>,
+    pacing: Option<Pacing>,
+}
+
+impl Datasets {
+    pub fn load(&mut self, Order { plan, timed: (timed, max_lanes), .. }: &Order) -> Result<Read> {
+        let on_schedule = Pacing::Timestamps { max_lanes: *max_lanes };
+        let load = || {
+            let (mut local, mut is_timed) = (
+                Plan { workload: sources::local_workload(&plan.workload)?, ..plan.clone() },
+                false,
+            );
+            let mut detected = None;
+            if let Workload::Traces { source: TraceSource::File { path, format }, .. } =
+                &mut local.workload
+            {
+                let (found, has_times) = tokendyno_workload::detect_format(path)?;
+                let format = *format.get_or_insert(found);
+                (detected, is_timed) = (Some(format), has_times && timed.contains(&format));
+            }
+            local.pacing = if is_timed { on_schedule } else { local.pacing };
+            Ok((Arc::new(Dataset::load(&local)?), detected, is_timed))
+        };
+        let (dataset, format, is_timed) = match plan.workload {
+            // These are cut to the plan's size once the tokenizer is there.
+            Workload::Prompts(_) => load()?,
+            _ => self.0.get(
+                json!([
+                    plan.workload,
+                    plan.seed,
+                    plan.warmup,
+                    plan.trace_fields,
+                    plan.target.api,
+                    plan.is_on_schedule(),
+                    timed
+                ]),
+                load,
+            )?,
+        };
+        Ok(Read { dataset, format, pacing: is_timed.then_some(on_schedule) })
+    }
+}
+
+pub(super) fn settle(
+    mut read: Read,
+    plan: &mut Plan,
+    pool: Option<&TextPool>,
+) -> Result<Arc<Dataset>> {
+    if let (Some(Dataset::Prompts(list)), Some(pool)) = (Arc::get_mut(&mut read.dataset), pool) {
+        list.measure(pool.tokenizer(), plan.stop.requests.map(u64::from))?;
+    }
+    if let Workload::Traces { source: TraceSource::File { format, .. }, .. } = &mut plan.workload {
+        *format = read.format;
+    }
+    plan.pacing = read.pacing.unwrap_or(plan.pacing);
+    Ok(read.dataset)
+}
+
+impl Texts {
+    pub fn load(&mut self, plan: &Plan) -> Result<Arc<TextPool>> {
+        let tokenizer = self.tokenizer.get(json!(plan.tokenizer), || {
+            Ok(Arc::new(sources::load_tokenizer(&plan.tokenizer)?))
+        })?;
+        let needs_template = plan.client.count_template
+            || plan.framing.template.as_ref().is_some_and(|own| own.source.is_none());
+        ensure!(
+            tokenizer.can_chat() || !needs_template,
+            "this tokenizer has no chat template; give the chat model's tokenizer, or leave out the flag that applies one"
+        );
+        self.pool.get(
+            json!([plan.tokenizer, plan.corpus, plan.framing.vocabulary_text, plan.seed]),
+            || {
+                let pool = |text: &str| TextPool::new(Arc::clone(&tokenizer), text, plan.seed);
+                Ok(Arc::new(match &plan.corpus {
+                    Some(path) => pool(&read_text(&sources::dataset_path(path, None)?)?),
+                    None if plan.framing.vocabulary_text => pool(&vocabulary_text(&tokenizer)?),
+                    None => pool(&generated_text(plan.seed)),
+                }?))
+            },
+        )
+    }
+}
+
+pub(super) fn dataset_facts(dataset: &Dataset) -> Option<DatasetFacts> {
+    dataset.outline().map(|outline| DatasetFacts {
+        fingerprint: outline.fingerprint,
+        traces: outline.traces,
+        requests: outline.requests,
+        input_tokens: outline.input_tokens,
+        longest_context: dataset.longest_context(),
+    })
+}
+
+pub(super) fn doubts(plan: &Plan, pool: &TextPool) -> Vec<&'static str> {
+    let takes_messages = plan.target.api.takes_messages();
+    let doubts = [
+        (
+            !pool.splices_exactly(),
+            "This tokenizer merges across words, so each prompt is encoded and adjusted, which is slow.",
+        ),
+        (
+            takes_messages && plan.framing.template.is_some(),
+            "The chat template is applied here and again by the server; the completions API would take it once.",
+        ),
+        (
+            takes_messages && !pool.adds_up_in_chat(),
+            "The chat template merges with the text of messages, so the server's counts will vary by a few tokens.",
+        ),
+    ];
+    doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt)).collect()
+}

@@ -1,0 +1,172 @@
+//! Everything that can be checked before the load. All that is wrong is reported together.
+
+mod checklist;
+mod files;
+mod generation;
+mod machine;
+mod plans;
+mod servers;
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+use std::time::Duration;
+
+use tokendyno_compat::ProbeFlags;
+use tokendyno_engine::Endpoint;
+use tokendyno_plan::{Plan, Secrets, TraceFormat, Workload};
+use tokendyno_record::{CheckStatus, ScenarioFacts, StoredPlan};
+use tokendyno_report::{Progress, counted};
+use tokendyno_workload::Playbook;
+
+pub use self::checklist::Checklist;
+pub use self::files::Loaded;
+use self::servers::Servers;
+pub use self::servers::check_listed;
+
+/// The checks whose failure no other server could mend.
+pub const OF_THE_PLAN: [&str; 3] = ["model", "tokens", "folder"];
+
+/// What a user asked for. The plan's models, tokenizer and limits may still be empty.
+#[derive(Clone)]
+pub struct Order {
+    pub plan: Plan,
+    /// The run that this one repeats.
+    pub earlier: Option<StoredPlan>,
+    pub secrets: Secrets,
+    pub scenario: Option<ScenarioFacts>,
+    /// What was noticed while the plan was made.
+    pub notes: Vec<String>,
+    /// Traces of these formats go by their timestamps, if they have any, in at most so many lanes.
+    pub timed: (&'static [TraceFormat], Option<NonZeroU32>),
+    /// Nobody asked for the cap on idle time, so it does not bend a recorded schedule.
+    pub has_usual_idle_cap: bool,
+    /// How long the server may take to come up.
+    pub wait: Duration,
+    /// No server is asked anything, so the result is not fit to run.
+    pub offline: bool,
+    pub probes: ProbeFlags,
+    /// Once set, the measurement ends as if interrupted.
+    pub abandoned: Arc<AtomicBool>,
+    pub out: PathBuf,
+    pub overwrite: bool,
+    pub progress: Progress,
+    /// The plan and the checklist are printed before the load.
+    pub announces: bool,
+}
+
+impl Order {
+    pub fn new(plan: Plan, secrets: Secrets, out: PathBuf) -> Self {
+        Self {
+            plan,
+            earlier: None,
+            secrets,
+            scenario: None,
+            notes: Vec::new(),
+            timed: (&[], None),
+            has_usual_idle_cap: false,
+            wait: Duration::ZERO,
+            offline: false,
+            probes: ProbeFlags::default(),
+            abandoned: Arc::default(),
+            out,
+            overwrite: false,
+            progress: Progress::Auto,
+            announces: true,
+        }
+    }
+}
+
+/// All that a measurement needs.
+pub struct Ready {
+    pub stored: StoredPlan,
+    pub playbook: Playbook,
+    pub endpoints: Vec<Endpoint>,
+}
+
+pub fn prepare(order: &Order) -> Result<Ready, Checklist> {
+    prepare_with(order, &mut Loaded::default())
+}
+
+/// `loaded` spares the points of a sweep from each reading the same files.
+pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checklist> {
+    let (mut plan, mut list) = (order.plan.clone(), Checklist::default());
+    plan.target.header_names = order.secrets.header_names();
+    plan.faults().into_iter().for_each(|fault| list.add("plan", CheckStatus::Failed, fault));
+    if list.has_failed() {
+        return Err(list);
+    }
+    list.warn("plan", &order.notes);
+    let Loaded { datasets, texts } = loaded;
+
+    // The dataset and the tokenizer each take seconds, so they load side by side.
+    let (dataset, servers, pool) = thread::scope(|scope| {
+        let dataset = scope.spawn(|| datasets.load(order));
+        let servers = servers::reach(order, &mut plan, &mut list);
+        let pool = (!plan.tokenizer.is_empty())
+            .then(|| list.check("tokenizer", texts.load(&plan), |_| plan.tokenizer.clone()))
+            .flatten();
+        (dataset.join().expect("loading does not panic"), servers, pool)
+    });
+    let dataset = dataset.and_then(|dataset| files::settle(dataset, &mut plan, pool.as_deref()));
+    let dataset = list.check("dataset", dataset, |dataset| {
+        dataset.traces().map_or("generated".into(), |count| {
+            format!("all read; {} to play", counted(count as u64, "item"))
+        })
+    });
+    if let Some(dataset) = &dataset {
+        list.require("plan", plans::check_wrap(&plan, dataset));
+        if let (true, Workload::Traces { replay, .. }) =
+            (order.has_usual_idle_cap && plan.is_open_loop(), &mut plan.workload)
+        {
+            replay.system_idle_cap = None;
+        }
+        list.warn("plan", plans::doubts(order, &plan, dataset));
+        plans::set_default_limit(&mut plan, dataset);
+        list.warn("dataset", dataset.notes());
+    }
+    machine::check(order, &plan, &mut list);
+    let salt: u64 = rand::random();
+    let playbook = dataset.zip(pool).and_then(|(dataset, pool)| {
+        list.require("plan", Playbook::for_plan(dataset, pool, &plan, salt))
+    });
+    let (Some(playbook), Some(servers), false) = (playbook, servers, list.has_failed()) else {
+        return Err(list);
+    };
+    list.warn("tokenizer", files::doubts(&plan, playbook.pool()));
+    if !order.offline {
+        generation::check(order, &plan, &playbook, &servers, &mut list);
+    }
+    if list.has_failed() {
+        return Err(list);
+    }
+    let Servers { endpoints, served } = servers;
+    let mut stored = StoredPlan {
+        tokendyno_version: env!("CARGO_PKG_VERSION").into(),
+        tokenizer_fingerprint: playbook.pool().tokenizer().fingerprint(),
+        text_fingerprint: playbook.pool().fingerprint(),
+        dataset: files::dataset_facts(playbook.dataset()),
+        salt: format!("{salt:016x}"),
+        simulated: served
+            .iter()
+            .any(|model| model.owned_by.as_deref() == Some(tokendyno_sim::OWNER)),
+        findings: Vec::new(),
+        scenario: order.scenario.clone(),
+        checks: Vec::new(),
+        plan,
+    };
+    list.warn(
+        "plan",
+        order.earlier.iter().flat_map(|earlier| plans::changes_since(earlier, &stored)),
+    );
+    stored.findings = list
+        .0
+        .iter()
+        .filter(|check| check.status == CheckStatus::Warning)
+        .map(|check| check.detail.clone())
+        .collect();
+    stored.checks = list.0;
+    Ok(Ready { stored, playbook, endpoints })
+}

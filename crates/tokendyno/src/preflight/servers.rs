@@ -1,0 +1,123 @@
+//! Whether the servers are up, and have the model.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use tokendyno_engine::Endpoint;
+use tokendyno_http::{ServedModel, Server};
+use tokendyno_plan::{BaseUrl, Plan};
+use tokendyno_record::CheckStatus;
+
+use super::{Checklist, Order};
+use crate::sources;
+
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Servers {
+    pub endpoints: Vec<Endpoint>,
+    pub served: Vec<ServedModel>,
+}
+
+/// Fills in the plan's model and tokenizer if it has none.
+pub(super) fn reach(order: &Order, plan: &mut Plan, list: &mut Checklist) -> Option<Servers> {
+    let mut servers = Servers::default();
+    if order.offline {
+        if plan.tokenizer.is_empty() {
+            let named = sources::served_tokenizer(plan.target.models.first(), &[]);
+            plan.tokenizer = list.require(
+                "tokenizer",
+                named.map_err(|_| {
+                    anyhow::anyhow!(
+                        "no server can be asked for its tokenizer yet; name it with --tokenizer"
+                    )
+                }),
+            )?;
+        }
+        return Some(servers);
+    }
+    let deadline = Instant::now() + order.wait;
+    for url in order.plan.target.urls() {
+        let (endpoint, served) =
+            list.check("server", wait_for(url, order, deadline), |_| format!("{url} is up"))?;
+        if !order.probes.no_preflight {
+            list.require("model", check_listed(&plan.target.models, &served))?;
+        }
+        servers.endpoints.push(endpoint);
+        servers.served.extend(served);
+    }
+    let (models, served) = (&mut plan.target.models, &servers.served);
+    if models.is_empty() {
+        let first = served
+            .first()
+            .ok_or_else(|| anyhow::anyhow!("the server lists no model; name one with --model"));
+        models.push(list.require("model", first)?.id.clone());
+    }
+    match unlisted_model(models, served) {
+        Some(unlisted) => list.warn(
+            "model",
+            [format!("The server does not list the model {unlisted:?}; check --model.")],
+        ),
+        None if served.is_empty() => {
+            list.add("model", CheckStatus::Unknown, "the server lists none")
+        }
+        None => list.add("model", CheckStatus::Passed, models.join(", ")),
+    }
+    if plan.tokenizer.is_empty() {
+        plan.tokenizer =
+            list.require("tokenizer", sources::served_tokenizer(models.first(), served))?;
+    }
+    Some(servers)
+}
+
+/// A front end can be up before its workers, so it must also list the model.
+fn wait_for(
+    url: &BaseUrl,
+    order: &Order,
+    deadline: Instant,
+) -> Result<(Endpoint, Vec<ServedModel>)> {
+    let (target, roots) =
+        (&order.plan.target, tokendyno_http::roots_for(url.is_https(), order.plan.target.insecure));
+    let (server, needs_list) = (
+        Server::of(url, target, &order.secrets),
+        !order.probes.no_preflight || target.models.is_empty(),
+    );
+    loop {
+        let listed = || {
+            server.models().or_else(|error| if needs_list { Err(error) } else { Ok(Vec::new()) })
+        };
+        let reached = Endpoint::resolve(url, roots.as_deref())
+            .map_err(anyhow::Error::from)
+            .and_then(|endpoint| Ok((endpoint, listed()?)));
+        let is_settled = reached.as_ref().is_ok_and(|(_, served)| {
+            is_strict(served)
+                || !served.is_empty() && unlisted_model(&target.models, served).is_none()
+        });
+        if is_settled || Instant::now() >= deadline {
+            return reached;
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Other servers may answer to names that they do not list.
+fn is_strict(served: &[ServedModel]) -> bool {
+    served
+        .iter()
+        .any(|model| matches!(model.owned_by.as_deref(), Some("vllm" | tokendyno_sim::OWNER)))
+}
+
+pub fn check_listed(models: &[String], served: &[ServedModel]) -> Result<()> {
+    if let Some(unknown) = unlisted_model(models, served).filter(|_| is_strict(served)) {
+        let listed: Vec<_> = served.iter().map(|model| &model.id).collect();
+        bail!(
+            "the server has no model {unknown:?}; give --model one of {listed:?}, or leave it out"
+        );
+    }
+    Ok(())
+}
+
+fn unlisted_model<'a>(models: &'a [String], served: &[ServedModel]) -> Option<&'a String> {
+    models.iter().find(|name| !served.is_empty() && served.iter().all(|model| model.id != **name))
+}

@@ -1,0 +1,318 @@
+//! Runs a sweep's points in order, and decides what is still worth trying.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tokendyno_analysis::Summary;
+use tokendyno_record::Ending;
+use tokendyno_report::printable;
+
+use super::folder::Folder;
+use super::search::{Load, Search};
+use super::server::{self, Started};
+use super::table::{Row, Status, Table};
+use super::{Point, Sweep};
+use crate::measure::{self, Measured};
+use crate::preflight::{self, Checklist, Loaded, Order};
+use crate::{Exit, output, signals};
+
+/// Why a point has no data. Two have the same cause if their kinds are equal.
+#[derive(Clone)]
+struct Trouble {
+    kind: String,
+    message: String,
+}
+
+impl Trouble {
+    fn new(kind: &str, message: impl std::fmt::Display) -> Self {
+        Self { kind: kind.into(), message: format!("{message:#}").replace('\n', "; ") }
+    }
+
+    fn of(list: Checklist) -> Self {
+        Self::new(list.failures().next().map_or("", |check| &check.name), &list)
+    }
+}
+
+pub struct Driver<'a> {
+    sweep: &'a Sweep,
+    folder: Folder,
+    loaded: Loaded,
+    rows: Vec<Row>,
+    searches: Vec<Value>,
+    /// The variant whose turn it is, and its server.
+    variant: usize,
+    server: Option<Started>,
+    /// What left the last point without data.
+    last_trouble: Option<Trouble>,
+    /// What each variant was given up for.
+    given_up: Vec<Option<Trouble>>,
+    stopped: Option<Trouble>,
+    has_sent_load: bool,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(sweep: &'a Sweep, folder: Folder, loaded: Loaded) -> Self {
+        let planned = if sweep.search.is_some() { Vec::new() } else { sweep.points() };
+        let mut driver = Self {
+            sweep,
+            folder,
+            loaded,
+            rows: Vec::new(),
+            searches: Vec::new(),
+            variant: 0,
+            server: None,
+            last_trouble: None,
+            given_up: vec![None; sweep.variants.len()],
+            stopped: None,
+            has_sent_load: false,
+        };
+        driver.rows = planned
+            .into_iter()
+            .map(|point| driver.earlier(point).unwrap_or(Row::new(point, Status::Pending, "")))
+            .collect();
+        driver
+    }
+
+    pub fn run(mut self) -> Result<(Table, Exit)> {
+        self.table().write(&self.folder.path)?;
+        match self.sweep.search {
+            Some(search) => {
+                self.sweep.cells().into_iter().try_for_each(|cell| self.search(search, cell))?
+            }
+            None => {
+                for index in 0..self.rows.len() {
+                    if self.rows[index].status == Status::Pending {
+                        self.rows[index] = self.attempt(
+                            self.rows[index].point,
+                            &format!("{} of {}", index + 1, self.rows.len()),
+                        );
+                        self.table().write(&self.folder.path)?;
+                    }
+                }
+            }
+        }
+        let has_passed = match self.sweep.search {
+            Some(_) => self
+                .searches
+                .iter()
+                .all(|found| !found["best"].is_null() && found["is_complete"] == true),
+            None => self.rows.iter().all(|row| row.status == Status::Passed),
+        };
+        let exit = match (
+            signals::have_come(),
+            has_passed,
+            self.has_sent_load || self.rows.iter().any(|row| row.summary.is_some()),
+        ) {
+            (true, ..) => Exit::Interrupted,
+            (_, true, _) => Exit::Passed,
+            (_, _, true) => Exit::Failed,
+            (_, _, false) => Exit::Refused,
+        };
+        Ok((self.table(), exit))
+    }
+
+    fn table(&self) -> Table {
+        Table {
+            points: self
+                .rows
+                .iter()
+                .map(|row| row.cells(&self.sweep.variants[row.point.variant]))
+                .collect(),
+            searches: self.searches.clone(),
+        }
+    }
+
+    fn name(&self, point: Point) -> String {
+        point.name(&self.sweep.variants[point.variant])
+    }
+
+    fn search(&mut self, search: Search, cell: Point) -> Result<()> {
+        let (mut tried, mut is_complete) = (Vec::new(), true);
+        while let Some(load) = search.next(&tried).filter(|_| is_complete) {
+            let mut passed = true;
+            for repeat in 1..=self.sweep.repeats {
+                let point = Point { repeat, ..cell.at(search.over, load) };
+                let row = self.earlier(point).unwrap_or_else(|| self.attempt(point, "of a search"));
+                passed &= row
+                    .summary
+                    .as_ref()
+                    .and_then(|own| own.goodput)
+                    .is_some_and(|good| good.share >= search.attainment)
+                    && row.status == Status::Passed;
+                // A load that was never applied says nothing of the capacity.
+                is_complete &= row.summary.is_some() && row.status != Status::Interrupted;
+                self.rows.push(row);
+                self.table().write(&self.folder.path)?;
+            }
+            tried.push((load, passed));
+        }
+        let (best, name, what) = (
+            Search::best(&tried),
+            self.name(cell),
+            if search.over == Load::Rate { "rate" } else { "concurrency" },
+        );
+        let finding = match best {
+            _ if !is_complete => "the search was cut short".into(),
+            Some(best) if best == search.to => {
+                format!("even a {what} of {best} meets the goals; raise the top of the range")
+            }
+            Some(best) => format!("the highest {what} that meets the goals is {best}"),
+            None => format!("not even a {what} of {} meets the goals", search.from),
+        };
+        self.searches.push(json!({ "of": name, "over": search.over, "best": best, "is_complete": is_complete, "finding": format!("{name}: {finding}") }));
+        self.table().write(&self.folder.path)
+    }
+
+    /// The row of a point that an earlier process finished with data.
+    fn earlier(&self, point: Point) -> Option<Row> {
+        let summary = output::summarize(&self.folder.finished(&self.name(point))?).ok()?;
+        (summary.requests.succeeded > 0).then(|| judge(point, summary, None))
+    }
+
+    fn attempt(&mut self, point: Point, place: &str) -> Row {
+        if signals::have_come() {
+            return Row::new(point, Status::Pending, "");
+        }
+        if let Some(trouble) = self.stopped.as_ref().or(self.given_up[point.variant].as_ref()) {
+            return Row::new(
+                point,
+                Status::Skipped,
+                format!("given up after the trouble with the {}", trouble.kind),
+            );
+        }
+        if std::mem::replace(&mut self.variant, point.variant) != point.variant {
+            (self.server, self.last_trouble) = (None, None);
+        }
+        output::status(&format!("Point {place}: {}", self.name(point)));
+        let (row, trouble) = match self.measure(point) {
+            _ if signals::have_come() && !self.folder.point(&self.name(point)).exists() => {
+                return Row::new(point, Status::Pending, "");
+            }
+            Ok(measured) => measured,
+            Err(trouble) => (Row::new(point, Status::NoData, &trouble.message), Some(trouble)),
+        };
+        if !row.cause.is_empty() {
+            output::status(&format!("  {}", printable(&row.cause)));
+        }
+        self.weigh(trouble);
+        row
+    }
+
+    /// Gives a variant up after two points in a row without data for one cause, and the sweep if no other could differ.
+    fn weigh(&mut self, trouble: Option<Trouble>) {
+        let before = std::mem::replace(&mut self.last_trouble, trouble.clone());
+        let Some(trouble) = trouble.filter(|now| {
+            now.kind == SLOW_START || before.is_some_and(|before| before.kind == now.kind)
+        }) else {
+            return;
+        };
+        let has_no_data = self
+            .rows
+            .iter()
+            .all(|row| row.summary.as_ref().is_none_or(|own| own.requests.succeeded == 0));
+        let is_the_plans =
+            preflight::OF_THE_PLAN.contains(&trouble.kind.as_str()) && self.sweep.has_one_model();
+        // Servers fail to start for reasons of their own, such as too little memory for one size.
+        let is_repeated = !trouble.kind.starts_with("server")
+            && self.given_up.iter().flatten().any(|other| other.kind == trouble.kind);
+        self.stopped = Some(trouble.clone())
+            .filter(|_| trouble.kind == "folder" || has_no_data && (is_the_plans || is_repeated));
+        (self.given_up[self.variant], self.server) = (Some(trouble), None);
+    }
+
+    fn measure(&mut self, point: Point) -> Result<(Row, Option<Trouble>), Trouble> {
+        let (name, settings) = (self.name(point), &self.sweep.variants[point.variant].server);
+        let mut order = self.sweep.order(point).map_err(|error| Trouble::new("plan", error))?;
+        self.folder.set_aside(&name).map_err(|error| Trouble::new("folder", error))?;
+        (order.out, order.overwrite, order.announces) =
+            (self.folder.point(&name), false, !self.has_sent_load);
+        self.connect(&mut order)?;
+        let ready = preflight::prepare_with(&order, &mut self.loaded).map_err(Trouble::of)?;
+        let plan = &ready.stored.plan;
+        server::drain(plan, &order.secrets).map_err(|error| Trouble::new("drain", error))?;
+        if settings.reset_cache.unwrap_or(self.sweep.resets_cache) {
+            server::reset_cache(plan, &order.secrets)
+                .map_err(|error| Trouble::new("cache reset", error))?;
+        }
+        self.has_sent_load = true;
+        let Measured { run, trouble } =
+            measure::measure(&order, ready).map_err(|error| Trouble::new("folder", error))?;
+        let summary = output::summarize(&run).map_err(|error| Trouble::new("folder", error))?;
+        let death =
+            self.server.take_if(|server| server.has_ended.load(Relaxed) && trouble.is_none());
+        let death = death.map(|server| {
+            Trouble::new("server", format!("the server ended: {}", server.last_words()))
+        });
+        let trouble = death.or(trouble.map(|error| Trouble::new("folder", error)));
+        let of_requests = summary
+            .failures
+            .first()
+            .map(|group| format!("requests ({:?}, {:?})", group.cause, group.http_status));
+        let row = judge(point, summary, trouble.as_ref());
+        let trouble = trouble.unwrap_or_else(|| {
+            Trouble::new(of_requests.as_deref().unwrap_or("requests"), &row.cause)
+        });
+        Ok((row.clone(), (row.status == Status::NoData).then_some(trouble)))
+    }
+
+    /// Starts the variant's server if it has a command and none is running.
+    fn connect(&mut self, order: &mut Order) -> Result<(), Trouble> {
+        let variant = &self.sweep.variants[self.variant];
+        self.server.take_if(|server| server.has_ended.load(Relaxed));
+        if variant.has_command() && self.server.is_none() {
+            let log = self.folder.log(&variant.name());
+            output::status(&format!(
+                "  Starting the server; its log is {}",
+                printable(&log.to_string_lossy())
+            ));
+            let failed = |error| Trouble::new("server's start", error);
+            let server = Started::new(
+                &variant.server,
+                &order.plan.target.url,
+                log,
+                &self.folder.servers_lock,
+            )
+            .map_err(failed)?;
+            if !server
+                .wait_until_ready(&variant.server, &order.plan, &order.secrets)
+                .map_err(failed)?
+            {
+                return Err(Trouble::new(
+                    SLOW_START,
+                    format!(
+                        "the server was not ready in time; raise ready_timeout. Its last words: {}",
+                        server.last_words()
+                    ),
+                ));
+            }
+            self.server = Some(server);
+        }
+        if let Some(server) = &self.server {
+            (order.plan.target.url, order.abandoned) =
+                (server.url.clone(), Arc::clone(&server.has_ended));
+        }
+        Ok(())
+    }
+}
+
+/// It is not tried twice, since each try costs the whole timeout.
+const SLOW_START: &str = "server's slow start";
+
+fn judge(point: Point, summary: Summary, trouble: Option<&Trouble>) -> Row {
+    let status = match summary.ending {
+        Some(Ending::Interrupted) if trouble.is_none() => Status::Interrupted,
+        _ if summary.requests.succeeded == 0 => Status::NoData,
+        _ if summary.verdict.passed && trouble.is_none() => Status::Passed,
+        _ => Status::Failed,
+    };
+    let said = summary
+        .failures
+        .first()
+        .filter(|_| status != Status::Passed)
+        .map(|group| group.first_message.chars().take(200).collect());
+    let own = || Vec::from_iter(summary.verdict.reasons.iter().cloned().chain(said)).join("; ");
+    let cause = trouble.map_or_else(own, |trouble| trouble.message.clone());
+    Row { point, status, cause, summary: Some(summary.into()) }
+}

@@ -1,0 +1,157 @@
+//! A sweep's folder. What is done is read from the points' own run directories, so no kill can leave it out of step.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use tokendyno_files::write_file;
+use tokendyno_record::{Ending, FORMAT_VERSION, RunDirectory};
+
+const DEFINITION: &str = "sweep.json";
+const LOCKS: [&str; 2] = [".sweep.lock", ".servers.lock"];
+const FOLDERS: [&str; 3] = ["points", "attempts", "servers"];
+const MAX_DIFFERENCES: usize = 10;
+
+pub struct Folder {
+    pub path: PathBuf,
+    _lock: File,
+    /// Guards hold it too, so it is free only once an earlier process's server is gone.
+    pub servers_lock: File,
+}
+
+fn stored(path: &Path) -> Result<Option<Value>> {
+    let file = path.join(DEFINITION);
+    let Ok(bytes) = fs::read(&file) else { return Ok(None) };
+    let stored: Value = serde_json::from_slice(&bytes).with_context(|| {
+        format!("{} is damaged; restore it, or add --overwrite", file.display())
+    })?;
+    ensure!(
+        stored["format_version"].as_u64() <= Some(FORMAT_VERSION.into()),
+        "{} is from a later tokendyno; upgrade this one",
+        file.display()
+    );
+    Ok(Some(stored))
+}
+
+/// The seed that the sweep in `path` drew, if there is one.
+pub fn stored_seed(path: &Path) -> Option<u64> {
+    stored(path).ok()??["drawn_seed"].as_u64()
+}
+
+impl Folder {
+    pub fn open(path: &Path, definition: &Value, drawn_seed: u64, overwrite: bool) -> Result<Self> {
+        let mut names =
+            fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let is_foreign = !path.join(DEFINITION).exists()
+            && names
+                .any(|name| !name.as_encoded_bytes().starts_with(b".") && name != "preflight.json");
+        ensure!(
+            overwrite || !is_foreign,
+            "{} is not empty, and holds no sweep; choose another --out, or add --overwrite",
+            path.display()
+        );
+        let open = |name| {
+            fs::create_dir_all(path)
+                .and_then(|()| File::options().create(true).append(true).open(path.join(name)))
+        };
+        let [lock, servers_lock] = LOCKS.map(|name| {
+            open(name).with_context(|| {
+                format!("cannot write in {}; choose another --out", path.display())
+            })
+        });
+        let (lock, servers_lock) = (lock?, servers_lock?);
+        // Some cluster file systems have no locks, which is no reason to refuse them.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!(
+                "another sweep is writing to {}; wait for it, or choose another --out",
+                path.display()
+            );
+        }
+        let _ = servers_lock.lock();
+        if overwrite {
+            FOLDERS
+                .iter()
+                .map(|name| path.join(name))
+                .filter(|old| old.exists())
+                .try_for_each(fs::remove_dir_all)?;
+        } else if let Some(stored) = stored(path)? {
+            let mut changes = Vec::new();
+            differences("", &stored["definition"], definition, &mut changes);
+            changes.truncate(MAX_DIFFERENCES);
+            ensure!(
+                changes.is_empty(),
+                "{} holds another sweep:\n{}\nundo that, choose another --out, or add --overwrite",
+                path.display(),
+                changes.join("\n")
+            );
+        }
+        write_file(
+            path.join(DEFINITION),
+            RunDirectory::file_text(&json!({ "drawn_seed": drawn_seed, "definition": definition })),
+        )?;
+        Ok(Self { path: path.into(), _lock: lock, servers_lock })
+    }
+
+    pub fn point(&self, name: &str) -> PathBuf {
+        self.path.join("points").join(name)
+    }
+
+    /// The point's run, if it reached an end that measuring again would not change.
+    pub fn finished(&self, name: &str) -> Option<RunDirectory> {
+        let run = RunDirectory::open(&self.point(name)).ok()?;
+        matches!(run.facts().ok()??.end?.ending, Ending::Completed | Ending::TooManyFailures)
+            .then_some(run)
+    }
+
+    /// Keeps an unfinished attempt's records, and makes room for the next.
+    pub fn set_aside(&self, name: &str) -> Result<()> {
+        let (point, attempts) = (self.point(name), self.path.join("attempts"));
+        if point.exists() {
+            let place = (1..)
+                .map(|number| attempts.join(format!("{name}.{number}")))
+                .find(|place| !place.exists());
+            fs::create_dir_all(&attempts)
+                .and_then(|()| fs::rename(&point, place.unwrap_or_default()))?;
+        }
+        Ok(())
+    }
+
+    pub fn log(&self, variant: &str) -> PathBuf {
+        self.path
+            .join("servers")
+            .join(format!("{}.log", if variant.is_empty() { "server" } else { variant }))
+    }
+}
+
+/// A key that only a later release has is no change.
+pub fn differences(place: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            old.iter().for_each(|(key, own)| {
+                differences(&format!("{place}.{key}"), own, new.get(key).unwrap_or_default(), found)
+            });
+            let added = new.iter().filter(|(key, _)| {
+                !old.contains_key(*key)
+                    && ["extra_body", "env", "kwargs"].iter().any(|map| place.ends_with(map))
+            });
+            added.for_each(|(key, own)| {
+                differences(&format!("{place}.{key}"), &Value::Null, own, found)
+            });
+        }
+        (Value::Array(old), Value::Array(new))
+            if old.len() == new.len() && old.iter().any(Value::is_object) =>
+        {
+            old.iter().zip(new).enumerate().for_each(|(index, (old, new))| {
+                differences(&format!("{place}[{index}]"), old, new, found)
+            });
+        }
+        _ if old != new => found.push(format!(
+            "  {} was {:.200}, and is now {:.200}",
+            place.trim_start_matches('.'),
+            old.to_string(),
+            new.to_string()
+        )),
+        _ => {}
+    }
+}

@@ -1,0 +1,170 @@
+//! A row for each point, as CSV, as JSON and on the console.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use tokendyno_analysis::{Distribution, Summary};
+use tokendyno_files::{csv_rows, write_file};
+use tokendyno_record::RunDirectory;
+use tokendyno_report::{figure, printable};
+
+use super::Point;
+use super::file::Variant;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Pending,
+    Passed,
+    /// It has figures, and failed its verdict or was cut short.
+    Failed,
+    NoData,
+    Skipped,
+    Interrupted,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub point: Point,
+    pub status: Status,
+    pub cause: String,
+    pub summary: Option<Box<Summary>>,
+}
+
+impl Row {
+    pub fn new(point: Point, status: Status, cause: impl Into<String>) -> Self {
+        Self { point, status, cause: cause.into(), summary: None }
+    }
+
+    /// Every row of a sweep has the same keys.
+    pub fn cells(&self, variant: &Variant) -> Map<String, Value> {
+        let (point, summary) = (&self.point, self.summary.as_deref());
+        let (rates, gpus) = (summary.and_then(|own| own.throughput), variant.gpus());
+        let whole = |number: Option<f64>| json!(number.map(|number| number as u64));
+        let per_gpu = |rate: Option<f64>| json!(rate.zip(gpus).map(|(rate, gpus)| rate / gpus));
+        let (output, total) =
+            (rates.map(|own| own.output_tokens_per_s), rates.map(|own| own.total_tokens_per_s));
+        let latency = |pick: fn(&Summary) -> &Option<Distribution>| {
+            summary.and_then(|own| pick(own).as_ref())
+        };
+        let (ttft, tpot, e2e) = (
+            latency(|own| &own.latency_ms.ttft),
+            latency(|own| &own.latency_ms.tpot),
+            latency(|own| &own.latency_ms.e2e),
+        );
+        let fixed = [
+            ("concurrency", whole(point.concurrency)),
+            ("rate", json!(point.rate)),
+            ("input_tokens", whole(point.input_tokens)),
+            ("output_tokens", whole(point.output_tokens)),
+            ("repeat", json!(point.repeat)),
+            ("status", json!(self.status)),
+            ("cause", json!(self.cause)),
+            ("succeeded", json!(summary.map(|own| own.requests.succeeded))),
+            ("failed", json!(summary.map(|own| own.requests.failed))),
+            ("requests_per_s", json!(rates.map(|own| own.requests_per_s))),
+            ("output_tokens_per_s", json!(output)),
+            ("total_tokens_per_s", json!(total)),
+            ("gpus", json!(gpus)),
+            ("output_tokens_per_s_per_gpu", per_gpu(output)),
+            ("total_tokens_per_s_per_gpu", per_gpu(total)),
+            ("interactivity_p50", json!(tpot.map(|own| 1e3 / own.p50))),
+            ("interactivity_p90", json!(tpot.map(|own| 1e3 / own.p90))),
+            ("cache_hit_rate", json!(summary.and_then(|own| own.cache.observed_hit_rate))),
+            ("goodput_share", json!(summary.and_then(|own| own.goodput).map(|own| own.share))),
+            (
+                "submission_valid",
+                json!(
+                    summary.and_then(|own| own.validity.as_ref()).map(|own| own.reasons.is_empty())
+                ),
+            ),
+        ];
+        let mut cells = Map::from_iter([("point".into(), json!(point.name(variant)))]);
+        cells.extend(variant.labels.iter().map(|(dimension, value)| {
+            let is_taken = dimension == "point" || fixed.iter().any(|(name, _)| name == dimension);
+            (format!("{}{dimension}", if is_taken { "variant_" } else { "" }), json!(value))
+        }));
+        cells.extend(fixed.map(|(name, value)| (name.into(), value)));
+        for (name, times) in [("ttft", ttft), ("tpot", tpot), ("e2e", e2e)] {
+            let stats = ["mean", "p50", "p90", "p99"].into_iter().zip(
+                times.map_or([None; 4], |own| [own.mean, own.p50, own.p90, own.p99].map(Some)),
+            );
+            cells.extend(stats.map(|(stat, time)| (format!("{name}_{stat}_ms"), json!(time))));
+        }
+        cells
+    }
+}
+
+pub struct Table {
+    pub points: Vec<Map<String, Value>>,
+    /// What each search found.
+    pub searches: Vec<Value>,
+}
+
+impl Table {
+    pub fn json(&self) -> String {
+        RunDirectory::file_text(&json!({ "points": self.points, "searches": self.searches }))
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let head = self.points.first().map(|cells| cells.keys().cloned().collect());
+        let text = |cell: &Value| match cell {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            number if number.is_f64() => {
+                ((number.as_f64().unwrap_or_default() * 1e6).round() / 1e6).to_string()
+            }
+            other => other.to_string(),
+        };
+        let rows = self.points.iter().map(|cells| cells.values().map(text).collect::<Vec<_>>());
+        write_file(folder.join("sweep_summary.csv"), csv_rows(head.into_iter().chain(rows))?)?;
+        write_file(folder.join("sweep_summary.json"), self.json())
+    }
+
+    pub fn render(&self) -> String {
+        const COLUMNS: [(&str, &str, f64); 6] = [
+            ("req/s", "requests_per_s", 1.0),
+            ("out tok/s", "output_tokens_per_s", 1.0),
+            ("tok/s/GPU", "total_tokens_per_s_per_gpu", 1.0),
+            ("tok/s/user", "interactivity_p50", 1.0),
+            ("TTFT p50", "ttft_p50_ms", 1.0),
+            ("hits, %", "cache_hit_rate", 100.0),
+        ];
+
+        let text =
+            |cells: &Map<String, Value>, key| printable(cells[key].as_str().unwrap_or_default());
+        let width =
+            self.points.iter().map(|cells| text(cells, "point").len()).max().unwrap_or(0).max(5);
+        let columns: Vec<_> = COLUMNS
+            .into_iter()
+            .filter(|(_, key, _)| self.points.iter().any(|cells| !cells[*key].is_null()))
+            .collect();
+        let mut lines = vec![
+            format!("{:<width$}  {:<11}", "Point", "Status")
+                + &String::from_iter(columns.iter().map(|(head, ..)| format!("{head:>11}"))),
+        ];
+        for cells in &self.points {
+            let figures = columns.iter().map(|(_, key, scale)| {
+                format!(
+                    "{:>11}",
+                    cells[*key].as_f64().map(|own| figure(own * scale)).unwrap_or_default()
+                )
+            });
+            lines.push(format!(
+                "{:<width$}  {:<11}{}  {}",
+                text(cells, "point"),
+                text(cells, "status"),
+                String::from_iter(figures),
+                text(cells, "cause")
+            ));
+        }
+        lines.extend(
+            self.searches
+                .iter()
+                .map(|found| printable(found["finding"].as_str().unwrap_or_default())),
+        );
+        lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
+    }
+}
