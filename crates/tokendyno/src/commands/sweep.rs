@@ -218,7 +218,12 @@ fn report_check(Request { sweep, flags, out, .. }: &Request) -> Result<Exit> {
         }
     }
     let saved = RunDirectory::file_text(&json!({ "passed": checked.is_ok(), "checks": checks }));
-    if flags.run.output.out.is_some() {
+    // A folder that cannot be written is one of the findings.
+    if flags.run.output.out.is_some()
+        && !checks.iter().any(|check| {
+            check.name == "folder" && check.status == tokendyno_record::CheckStatus::Failed
+        })
+    {
         std::fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
         write_file(out.join("preflight.json"), &saved)?;
     }
