@@ -1,8 +1,16 @@
 //! One module for each replaced tool: its flags become a plan, and our records its files.
 
 pub mod aiperf;
+pub mod aisbench;
+pub mod lm_eval;
+pub mod nightly;
 mod probes;
 pub mod serving;
 mod stats;
 
 pub use probes::ProbeFlags;
+
+fn time_label(unix_seconds: i64, format: &str) -> String {
+    let time = jiff::Timestamp::from_second(unix_seconds).unwrap_or_default();
+    time.strftime(format).to_string()
+}

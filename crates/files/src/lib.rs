@@ -111,3 +111,32 @@ mod tests {
         assert_eq!(super::csv_rows([row]).unwrap(), b"'=cmd(),-1.5,\"a,\"\"b\"\"\nc\"\n");
     }
 }
+
+/// Keeps other processes out of a folder for as long as the file is open.
+pub fn lock_folder(folder: &Path, name: &str, command: &str) -> Result<File> {
+    let opened = fs::create_dir_all(folder)
+        .and_then(|()| File::options().create(true).append(true).open(folder.join(name)));
+    let lock = opened
+        .with_context(|| format!("cannot write in {}; choose another --out", folder.display()))?;
+    // Some cluster file systems have no locks, which is no reason to refuse them.
+    let is_taken = matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock));
+    anyhow::ensure!(
+        !is_taken,
+        "another {command} is writing to {}; wait for it, or choose another --out",
+        folder.display()
+    );
+    Ok(lock)
+}
+
+/// Any text as the name of one file.
+pub fn file_name(text: &str) -> String {
+    let name = text.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "_");
+    let name = name[..name.floor_char_boundary(120)].trim_start_matches('.');
+    if name.is_empty() { "_".into() } else { name.into() }
+}
+
+/// Like [`write_file`], and makes the folder.
+pub fn write_under(folder: &Path, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    write_file(folder.join(name), content)
+}

@@ -101,6 +101,15 @@ impl Server {
         }
     }
 
+    /// vLLM's.
+    pub fn version(&self) -> Option<String> {
+        let request = self.agent.get(format!("{}/version", self.url));
+        let Ok(Answer::Json(reply)) = self.read(self.prepare(request, LIST_TIMEOUT).call()) else {
+            return None;
+        };
+        reply["version"].as_str().map(Into::into)
+    }
+
     pub fn post(&self, route: &str, body: &Value) -> Result<Answer, Error> {
         let request = self.agent.post(format!("{}{route}", self.url));
         let request = self.prepare(request, POST_TIMEOUT).content_type("application/json");

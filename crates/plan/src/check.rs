@@ -125,6 +125,13 @@ impl Plan {
         });
         let prefix = target.request_id_prefix.as_deref().unwrap_or_default();
         vec![
+            (
+                !self.counts_tokens()
+                    && (!matches!(&self.workload, Workload::Prompts(file) if file.output_tokens.is_some() && file.format.is_some_and(|own| own != crate::PromptFormat::Sharegpt))
+                        || *framing != Default::default()
+                        || self.client.count_template),
+                "this workload needs a tokenizer; give the model's with --tokenizer",
+            ),
             (!range_fits, "a range ratio must be from 0 to 1, and a spread below 1"),
             (
                 synthetic.range.is_some() && synthetic.input_stddev + synthetic.output_stddev > 0.0,

@@ -21,6 +21,23 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self, InvalidValue> {
+        Self::parse(path, &Self::text(path)?)
+    }
+
+    /// For files that PyYAML or Python reads: a repeated key replaces the earlier one, and a list may be assigned to a name.
+    pub fn read_as_python_does(path: &Path) -> Result<Self, InvalidValue> {
+        let text = Self::text(path)?;
+        let assigned = text
+            .split_once("aisbench_cases = ")
+            .map(|(before, list)| "\n".repeat(before.matches('\n').count()) + list);
+        Self::parse_with(
+            path,
+            assigned.as_ref().unwrap_or(&text),
+            serde_saphyr::options! { strict_booleans: true, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins },
+        )
+    }
+
+    fn text(path: &Path) -> Result<String, InvalidValue> {
         let fault = |problem: String| InvalidValue(format!("{}: {problem}", path.display()));
         let mut bytes = Vec::new();
         File::open(path)
@@ -31,12 +48,19 @@ impl Document {
         }
         let text = String::from_utf8(bytes)
             .map_err(|_| fault("it is not UTF-8; save it as UTF-8".into()))?;
-        Self::parse(path, text.trim_start_matches('\u{feff}'))
+        Ok(text.trim_start_matches('\u{feff}').into())
     }
 
     /// The parser's own budgets bound nesting and the expansion of aliases.
     pub fn parse(path: &Path, text: &str) -> Result<Self, InvalidValue> {
-        let options = serde_saphyr::options! { strict_booleans: true };
+        Self::parse_with(path, text, serde_saphyr::options! { strict_booleans: true })
+    }
+
+    fn parse_with(
+        path: &Path,
+        text: &str,
+        options: serde_saphyr::Options,
+    ) -> Result<Self, InvalidValue> {
         let value = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
             let said = error.to_string();
             InvalidValue(format!(

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use pacing::{Pacing, Ramp, RampShape, Rate};
 pub use prompts::{ClientTemplate, Framing, LengthRange, PromptFile, PromptFormat, Synthetic};
 pub use seconds::Seconds;
-pub use secrets::Secrets;
+pub use secrets::{Secrets, names_a_secret, without_keys};
 pub use target::{Api, BaseUrl, HeaderName, Route, SessionHeaders, Target, UsageReports};
 pub use workload::{
     CacheBust, NestedTimes, Replay, Role, Selection, StartRange, TraceFields, TraceFormat,
@@ -67,6 +67,8 @@ pub const DEFAULT_URL: &str = "http://127.0.0.1:8000";
 
 /// The name of the tokenizer that needs no files.
 pub const BUILTIN_TOKENIZER: &str = "builtin";
+/// In place of a tokenizer, for prompts that are sent as they are.
+pub const NO_TOKENIZER: &str = "none";
 
 /// The longest that a request may take and still count as good.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -232,6 +234,11 @@ impl Plan {
             properties["format_version"] = serde_json::json!({ "const": file::FORMAT_VERSION });
         }
         schema
+    }
+
+    /// Otherwise every count is the server's.
+    pub fn counts_tokens(&self) -> bool {
+        self.tokenizer != NO_TOKENIZER
     }
 
     pub fn is_open_loop(&self) -> bool {

@@ -93,8 +93,10 @@ pub struct PromptFile {
 #[serde(rename_all = "snake_case")]
 pub enum PromptFormat {
     Sharegpt,
-    /// Rows of `prompt` and `output_tokens`.
+    /// Rows of `prompt` or `messages`, and `output_tokens`.
     Custom,
+    /// Rows of `question`, as GSM8K has them.
+    Questions,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

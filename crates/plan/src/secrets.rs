@@ -77,9 +77,36 @@ impl Secrets {
         secrets.fold(text.into(), |text, secret| text.replace(secret, "[API key]"))
     }
 
+    /// For a model's output. It never saw the key, so a short one is there by chance, as `1` is.
+    pub fn redact_output(&self, text: &str) -> String {
+        Self { key: self.key.clone().filter(|key| key.len() >= MIN_SECRET_BYTES), ..self.clone() }
+            .redact(text)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.key.is_none() && self.headers.is_empty()
     }
+}
+
+/// Whether a flag or a variable of this name is likely to hold a key.
+pub fn names_a_secret(name: &str) -> bool {
+    ["key", "token", "secret", "password"].iter().any(|end| name.to_lowercase().ends_with(end))
+}
+
+/// A command line, without what looks like a key.
+pub fn without_keys(words: &[&str]) -> Vec<String> {
+    let hide = |(index, word): (usize, &&str)| match word.split_once('=') {
+        Some((name, _)) if names_a_secret(name) => format!("{name}=…"),
+        _ if index > 0
+            && words[index - 1].starts_with('-')
+            && !words[index - 1].contains('=')
+            && names_a_secret(words[index - 1]) =>
+        {
+            "…".into()
+        }
+        _ => word.to_string(),
+    };
+    words.iter().enumerate().map(hide).collect()
 }
 
 impl fmt::Debug for Secrets {

@@ -21,6 +21,8 @@ pub struct Target {
     pub models: Vec<String>,
     pub api: Api,
     pub stream: bool,
+    /// A request for a whole reply has no `stream` field.
+    pub omits_stream: bool,
     pub ignore_eos: bool,
     pub usage: UsageReports,
     pub session_headers: SessionHeaders,
@@ -65,6 +67,7 @@ impl Target {
             models,
             api: Api::Chat,
             stream: true,
+            omits_stream: false,
             ignore_eos: true,
             usage: UsageReports::Final,
             session_headers: SessionHeaders {

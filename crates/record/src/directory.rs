@@ -155,7 +155,7 @@ impl StoredPlan {
     }
 }
 
-fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     #[derive(Deserialize)]
     struct Version {
         format_version: u32,

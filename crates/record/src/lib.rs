@@ -1,6 +1,7 @@
 //! The run directory and its versioned formats. It holds facts; every figure is derived from them.
 
 mod directory;
+mod gate;
 mod log;
 mod record;
 mod run;
@@ -10,7 +11,8 @@ mod timeline;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use directory::RunDirectory;
+pub use directory::{RunDirectory, read_versioned};
+pub use gate::{CaseResult, GateResult};
 pub use log::{LogReader, LogWriter, RecordReader, RecordWriter};
 pub use record::{
     Cause, Failure, Outcome, Phase, ReadLag, Record, Reply, ReplyText, Request, SavedBody, Times,

@@ -34,6 +34,7 @@ pub struct Request {
     #[serde(default)]
     pub server: u32,
     /// Our count of the text sent, with its marker and without the server's chat template.
+    /// 0 in a run without a tokenizer.
     pub input_tokens: u32,
     /// With the template, if the plan asks for that count.
     #[serde(default, skip_serializing_if = "Option::is_none")]

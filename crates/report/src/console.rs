@@ -19,16 +19,12 @@ pub fn render_summary(plan: &StoredPlan, summary: &Summary) -> String {
     add_client(&summary.client, &mut lines);
     lines.blank();
     add_warnings(summary, &mut lines);
-    let verdict = match summary.verdict.passed {
-        true => "passed".into(),
-        false => format!("FAILED: {}", printable(&summary.verdict.reasons.join("; "))),
-    };
     let caveat = match summary.ending {
         None => " (incomplete)",
         Some(Ending::Interrupted) => " (interrupted)",
         Some(_) => "",
     };
-    lines.labelled("Verdict", verdict + caveat);
+    lines.verdict(&summary.verdict.reasons, caveat);
     if let Some(validity) = &summary.validity {
         let reasons: Vec<_> = validity.reasons.iter().map(|reason| reason.explanation()).collect();
         let stamp = if reasons.is_empty() {

@@ -21,7 +21,14 @@ pub fn describe_plan(stored: &StoredPlan) -> String {
     }
     lines.labelled("Workload", workload(stored));
     lines.known("", &settings(plan));
-    lines.labelled("Tokenizer", printable(&plan.tokenizer));
+    lines.labelled(
+        "Tokenizer",
+        printable(if plan.counts_tokens() {
+            &plan.tokenizer
+        } else {
+            "none; every count is the server's"
+        }),
+    );
     lines.labelled("Load", load(plan));
     let warmup = plan.warmup;
     lines.known(

@@ -20,6 +20,15 @@ impl Lines {
         self.blank();
     }
 
+    pub fn verdict(&mut self, reasons: &[String], caveat: &str) {
+        let verdict = if reasons.is_empty() {
+            "passed".into()
+        } else {
+            format!("FAILED: {}", printable(&reasons.join("; ")))
+        };
+        self.labelled("Verdict", verdict + caveat);
+    }
+
     pub fn blank(&mut self) {
         self.0.push('\n');
     }

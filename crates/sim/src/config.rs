@@ -16,12 +16,25 @@ pub struct Config {
     pub timing: Timing,
     pub reply: ReplyShape,
     pub faults: Faults,
+    pub answers: Option<Answers>,
     /// If set, `/v1` routes need this `Authorization` header.
     pub authorization: Option<String>,
     /// How long an unused connection stays open.
     pub keep_alive: Duration,
     /// A file that gets a line for each request: when it arrived, and when each chunk left.
     pub send_log: Option<PathBuf>,
+}
+
+type Answerer = dyn Fn(&str) -> Option<String> + Send + Sync;
+
+/// Gives the reply to a prompt's last message, if it knows one.
+#[derive(Clone)]
+pub struct Answers(pub std::sync::Arc<Answerer>);
+
+impl std::fmt::Debug for Answers {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("Answers(..)")
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +100,7 @@ impl Default for Config {
                 natural_tokens: 256,
             },
             faults: Faults::default(),
+            answers: None,
             authorization: None,
             keep_alive: Duration::from_secs(5),
             send_log: None,

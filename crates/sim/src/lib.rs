@@ -33,7 +33,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 
-pub use config::{CacheSize, Config, Costs, ReplyShape, Timing};
+pub use config::{Answers, CacheSize, Config, Costs, ReplyShape, Timing};
 
 pub use faults::{Fault, Faults};
 

@@ -87,6 +87,35 @@ impl Model {
         Ok(model)
     }
 
+    /// The tokens of a known answer, after any reasoning, in the form that `api`'s writer takes.
+    pub fn answer(&self, question: &str, api: tokendyno_plan::Api) -> Option<Vec<String>> {
+        use tokendyno_plan::Api;
+        let ids = self
+            .tokenizer
+            .encode(&self.config.answers.as_ref()?.0(question)?)
+            .ok()
+            .filter(|ids| !ids.is_empty())?;
+        let reasoning = if api.takes_messages() { self.config.reply.reasoning_tokens } else { 0 };
+        let (mut words, mut said) =
+            (Vec::from_iter(self.words.iter().cycle().take(reasoning as usize).cloned()), 0);
+        for end in 1..=ids.len() {
+            // A token may end within a character.
+            let text = self.tokenizer.decode(&ids[..end]).ok()?;
+            let word = text.trim_end_matches('\u{fffd}').get(said..).unwrap_or_default();
+            said += word.len();
+            let quoted = serde_json::Value::from(word).to_string();
+            words.push(
+                if matches!(api, Api::Chat | Api::Completions) {
+                    &quoted[1..quoted.len() - 1]
+                } else {
+                    word
+                }
+                .into(),
+            );
+        }
+        Some(words)
+    }
+
     pub fn submit(self: &Rc<Self>, demand: Demand, arrived: Instant) -> Rc<Progress> {
         let progress = Rc::new(Progress {
             model: Rc::clone(self),

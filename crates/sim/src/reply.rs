@@ -26,6 +26,8 @@ pub(crate) struct Outline {
     /// The `X-Request-ID` header.
     pub request_id: Option<String>,
     pub tokens: u32,
+    /// One for each token, in place of the usual ones.
+    pub words: Option<Vec<String>>,
     pub finish_reason: &'static str,
     pub options: StreamOptions,
     pub faults: Vec<Fault>,
@@ -80,7 +82,12 @@ impl Reply {
             self.count_chunk(end);
         }
         let Outline { tokens, finish_reason, .. } = self.outline;
-        self.chunks.whole(&self.progress.model.words, tokens, finish_reason, self.usage(true))
+        self.chunks.whole(
+            self.outline.words.as_ref().unwrap_or(&self.progress.model.words),
+            tokens,
+            finish_reason,
+            self.usage(true),
+        )
     }
 
     /// Ready, with the token at which the next chunk ends, once that chunk may leave.
@@ -147,7 +154,7 @@ impl Reply {
                     let tokens = self.sent_tokens..ready!(self.poll_chunk(context));
                     self.count_chunk(tokens.end);
                     let finish = (tokens.end == self.outline.tokens).then_some(finish_reason);
-                    let words = &self.progress.model.words;
+                    let words = self.outline.words.as_ref().unwrap_or(&self.progress.model.words);
                     let event =
                         self.chunks.output(words, tokens, finish, self.usage(running_usage));
                     (Some(event), if finish.is_some() { Stage::Usage } else { Stage::Output })

@@ -38,6 +38,8 @@ pub(crate) struct Request {
     pub model: Option<String>,
     pub is_chat: bool,
     pub ids: Vec<u32>,
+    /// The last message, or the prompt.
+    pub question: Option<String>,
     pub max_tokens: Option<u32>,
     /// The reply does not end by itself before this many tokens.
     pub min_tokens: u32,
@@ -46,7 +48,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub fn parse(body: &[u8], tokenizer: &Tokenizer) -> Result<Self, String> {
+    pub fn parse(body: &[u8], tokenizer: &Tokenizer, keeps_question: bool) -> Result<Self, String> {
         let mut fields: Fields = serde_json::from_slice(body).map_err(|error| error.to_string())?;
         fields.messages = fields.messages.or(fields.input.map(|input| match input {
             Value::Array(messages) => messages,
@@ -56,6 +58,15 @@ impl Request {
             messages.insert(0, json!({ "role": "system", "content": system }));
         }
         let is_chat = fields.messages.is_some();
+        let last = fields
+            .messages
+            .as_ref()
+            .and_then(|all| all.last()?.get("content"))
+            .or(fields.prompt.as_ref());
+        let question = last
+            .filter(|_| keeps_question)
+            .and_then(|own| own.as_str().or(own[0]["text"].as_str()))
+            .map(Into::into);
         let ids = match (fields.messages, fields.prompt) {
             (Some(mut messages), _) => {
                 messages.iter_mut().try_for_each(normalise)?;
@@ -75,6 +86,7 @@ impl Request {
         let ignores_eos = fields.ignore_eos.unwrap_or(false);
         Ok(Self {
             model: fields.model,
+            question,
             is_chat,
             ids: ids.map_err(|error| error.to_string())?,
             max_tokens: fields.max_completion_tokens.or(fields.max_tokens),

@@ -105,8 +105,9 @@ async fn route(model: &Rc<Model>, request: hyper::Request<Incoming>) -> Result<R
 async fn parse(model: &Model, body: Bytes) -> Result<(Request, Vec<u64>), Refusal> {
     let (tokenizer, block_tokens) = (Arc::clone(&model.tokenizer), model.config.cache.block_tokens);
     let is_short = body.len() <= MAX_INLINE_BYTES;
+    let keeps_question = model.config.answers.is_some();
     let work = move || {
-        let request = Request::parse(&body, &tokenizer).map_err(bad_request)?;
+        let request = Request::parse(&body, &tokenizer, keeps_question).map_err(bad_request)?;
         let hashes = block_hashes(&request.ids, block_tokens);
         Ok((request, hashes))
     };
@@ -142,7 +143,12 @@ async fn generate(
     }
     // Like vLLM, lower a cap that does not fit, and say nothing.
     let cap = cap.min(limit - prompt_tokens);
-    let tokens = cap.min(request.min_tokens.max(config.reply.natural_tokens));
+    let words = request
+        .question
+        .filter(|_| request.min_tokens == 0)
+        .and_then(|own| model.answer(&own, api));
+    let natural = words.as_ref().map_or(config.reply.natural_tokens, |own| own.len() as u32);
+    let tokens = cap.min(request.min_tokens.max(natural));
     let natural_end = if request.is_chat && config.reply.tool_call { "tool_calls" } else { "stop" };
     let finish_reason = if tokens == cap { "length" } else { natural_end };
 
@@ -160,6 +166,7 @@ async fn generate(
     let chunks = Chunks::new(number, name, api, request.stream.is_some(), config.reply);
     let outline = Outline {
         request_id,
+        words,
         faults,
         tokens,
         finish_reason,

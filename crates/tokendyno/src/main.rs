@@ -1,6 +1,8 @@
 //! A dynamometer for LLM inference servers.
 
 mod commands;
+mod evaluate;
+mod gate;
 mod measure;
 mod output;
 mod preflight;
@@ -61,6 +63,8 @@ enum Command {
     Check(Arguments),
     #[command(hide = true, disable_help_flag = true)]
     Guard(Arguments),
+    Eval(Box<commands::eval::Flags>),
+    Gate(Box<commands::gate::Flags>),
     Report(report::Flags),
     Scenario(scenario::Flags),
     /// Print the JSON Schema of a plan's file
@@ -97,6 +101,12 @@ enum Exit {
     Interrupted = 130,
 }
 
+impl Exit {
+    fn of(has_passed: bool) -> Self {
+        if has_passed { Self::Passed } else { Self::Failed }
+    }
+}
+
 fn main() -> ExitCode {
     LazyLock::force(&PROCESS_START);
     // The tokenizer's own pool of threads spins, which would disturb the timing.
@@ -111,6 +121,8 @@ fn main() -> ExitCode {
         Command::Sweep(arguments) => commands::sweep::sweep(&arguments.all),
         Command::Check(arguments) => commands::sweep::check(&arguments.all),
         Command::Guard(arguments) => sweep::guard::execute(&arguments.all),
+        Command::Eval(flags) => commands::eval::execute(&flags),
+        Command::Gate(flags) => commands::gate::execute(&flags),
         Command::Report(flags) => report::execute(&flags),
         Command::Scenario(flags) => scenario::execute(&flags),
         Command::Profile(arguments) => Ok(profile::execute(&arguments.all)),

@@ -49,7 +49,7 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
         shared: &shared,
         recorder: Recorder {
             writer,
-            tokenizer: playbook.pool().tokenizer(),
+            tokenizer: plan.counts_tokens().then(|| playbook.pool().tokenizer()),
             secrets,
             save_replies: plan.client.save_replies,
             totals: Snapshot { is_warming_up: true, ..Snapshot::default() },

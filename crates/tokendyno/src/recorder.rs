@@ -9,7 +9,7 @@ const MAX_MESSAGE_BYTES: usize = 2000;
 
 pub struct Recorder<'a> {
     pub writer: RecordWriter,
-    pub tokenizer: &'a Tokenizer,
+    pub tokenizer: Option<&'a Tokenizer>,
     pub secrets: &'a Secrets,
     pub save_replies: bool,
     pub totals: Snapshot,
@@ -47,10 +47,10 @@ impl Recorder<'_> {
 
     /// Tokenizes the whole output at once, since a chunk's text need not be whole tokens.
     fn count_output(&self, Record { reply, .. }: &mut Record) -> anyhow::Result<()> {
-        if let (None, Some(200..300), Some(text)) =
-            (reply.usage.output, reply.http_status, &mut reply.text)
+        if let (None, Some(200..300), Some(text), Some(tokenizer)) =
+            (reply.usage.output, reply.http_status, &mut reply.text, self.tokenizer)
         {
-            let counts = text.parts_mut().map(|part| self.tokenizer.count(part));
+            let counts = text.parts_mut().map(|part| tokenizer.count(part));
             reply.counted_tokens = Some(counts.into_iter().sum::<Result<usize, _>>()? as u32);
         }
         Ok(())
@@ -65,7 +65,8 @@ impl Recorder<'_> {
             _ => None,
         };
         let reply_text = reply.text.iter_mut().flat_map(|text| text.parts_mut());
-        for text in reply_text.chain(message).chain(&mut reply.finish_reason) {
+        reply_text.for_each(|text| *text = self.secrets.redact_output(text));
+        for text in message.into_iter().chain(&mut reply.finish_reason) {
             *text = self.secrets.redact(text);
         }
     }

@@ -131,7 +131,7 @@ impl Requests for PlannedRequests<'_> {
             turn: info.turn,
             model,
             server: server as u32,
-            input_tokens,
+            input_tokens: if self.plan.counts_tokens() { input_tokens } else { 0 },
             templated_tokens,
             messages,
             max_tokens: info.max_tokens.unwrap_or(0),

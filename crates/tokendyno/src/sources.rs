@@ -12,7 +12,10 @@ use tokendyno_tokenizer::Tokenizer;
 const TRACES: &str = "traces.jsonl";
 
 pub fn load_tokenizer(source: &str) -> Result<Tokenizer> {
-    if source == BUILTIN_TOKENIZER && !Path::new(source).is_dir() {
+    // Without a tokenizer, preflight still needs text for its probe.
+    if [BUILTIN_TOKENIZER, tokendyno_plan::NO_TOKENIZER].contains(&source)
+        && !Path::new(source).is_dir()
+    {
         return Ok(tokendyno_workload::builtin_tokenizer());
     }
     Ok(Tokenizer::from_pretrained(source)?)

@@ -154,7 +154,7 @@ impl<'a> RequestWriter<'a> {
         };
         let ours = [
             ("model", Some(target.models[own.model].as_str().into())),
-            ("stream", Some(target.stream.into())),
+            ("stream", (target.stream || !target.omits_stream).then_some(target.stream.into())),
             ("stream_options", usage),
             ("ignore_eos", target.ignore_eos.then_some(true.into())),
             ("store", (target.api == Api::Responses).then_some(false.into())),

@@ -94,6 +94,13 @@ impl Dataset {
                 "this warm-up would cache the file's own prompts; give --warmup-requests, which makes up its own",
             );
         }
+        if matches!(self, Self::Prompts(list) if list.has_chats())
+            && (!plan.target.api.takes_messages() || plan.framing.template.is_some())
+        {
+            return Some(
+                "this file has rows of several messages, which need the chat API and the server's own template",
+            );
+        }
         let replay = plan.workload.replay()?;
         let has_own_delays =
             replay.ignore_delays || replay.think_time_only || replay.delay_cap.is_some();

@@ -11,7 +11,7 @@ use crate::files::{open_text, read_error, visible_entries};
 
 const MAX_TRACE_BYTES: u64 = 1 << 30;
 
-pub(crate) struct Document {
+pub struct Document {
     /// The file, and for JSON Lines the line.
     pub place: String,
     pub json: Vec<u8>,
@@ -43,7 +43,7 @@ fn has_extension(path: &Path, any_of: &[&str]) -> bool {
 }
 
 /// The documents of one file, read as they are needed, so that JSON Lines may outgrow memory.
-pub(crate) struct Documents<'a> {
+pub struct Documents<'a> {
     path: &'a Path,
     reader: Option<Box<dyn BufRead + Send>>,
     line: u64,

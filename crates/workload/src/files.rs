@@ -14,7 +14,7 @@ pub(crate) fn read_error(path: &Path) -> impl Fn(io::Error) -> Error {
 }
 
 /// The file as UTF-8 without a byte order mark, unpacked if it is gzip or Zstandard.
-pub(crate) fn open_text(path: &Path) -> io::Result<Box<dyn BufRead + Send>> {
+pub fn open_text(path: &Path) -> io::Result<Box<dyn BufRead + Send>> {
     let refuse = |cause| Err(io::Error::new(ErrorKind::InvalidData, cause));
     let mut packed = BufReader::new(File::open(path)?);
     let unpacked: Box<dyn Read + Send> = match packed.fill_buf()? {

@@ -25,8 +25,11 @@ use tokendyno_plan::Selection;
 
 pub use arrivals::arrivals;
 pub use dataset::{Dataset, Outline, detect_format};
+pub use documents::{Document, Documents};
+pub use files::open_text;
 pub use framing::Framer;
 pub use mooncake::{Sessions, Verbatim};
+pub use numpy::PythonRandom;
 pub use playbook::{Playbook, RequestInfo, TraceInfo};
 pub use prompt::Prompt;
 pub use prompt_file::PromptList;

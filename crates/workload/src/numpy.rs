@@ -57,19 +57,45 @@ impl Integers for Generator {
     }
 }
 
-/// Python's `random.seed` and `random.shuffle`.
-pub(crate) fn shuffle<T>(items: &mut [T], seed: u64) {
-    let mut source = Mt::new_with_key(
-        [seed as u32].into_iter().chain(Some((seed >> 32) as u32).filter(|&upper| upper > 0)),
-    );
-    for last in (1..items.len() as u32).rev() {
-        let mut draws =
-            std::iter::repeat_with(|| Mt::next_u32(&mut source) >> (last + 1).leading_zeros());
-        items.swap(
-            last as usize,
-            draws.find(|&draw| draw <= last).expect("the draws never end") as usize,
-        );
+/// Python's `random.Random`.
+pub struct PythonRandom(Mt);
+
+impl PythonRandom {
+    pub fn new(seed: u64) -> Self {
+        Self(Mt::new_with_key(
+            [seed as u32].into_iter().chain(Some((seed >> 32) as u32).filter(|&upper| upper > 0)),
+        ))
     }
+
+    fn below(&mut self, end: usize) -> usize {
+        let mut draws = std::iter::repeat_with(|| {
+            (Mt::next_u32(&mut self.0) >> (end as u32).leading_zeros()) as usize
+        });
+        draws.find(|&draw| draw < end).expect("the draws never end")
+    }
+
+    /// `sample(range(size), count)`.
+    pub fn sample(&mut self, size: usize, count: usize) -> Vec<usize> {
+        // Python changes its method at this size.
+        let small = 21 + if count > 5 { 4usize.pow((3 * count - 1).ilog(4) + 1) } else { 0 };
+        if size <= small {
+            let mut pool = Vec::from_iter(0..size);
+            return (0..count).map(|taken| pool.swap_remove(self.below(size - taken))).collect();
+        }
+        let mut chosen = Vec::new();
+        while chosen.len() < count {
+            let draw = self.below(size);
+            if !chosen.contains(&draw) {
+                chosen.push(draw);
+            }
+        }
+        chosen
+    }
+}
+
+pub(crate) fn shuffle<T>(items: &mut [T], seed: u64) {
+    let mut random = PythonRandom::new(seed);
+    (1..items.len()).rev().for_each(|last| items.swap(last, random.below(last + 1)));
 }
 
 pub(crate) fn first_double(seed: u64) -> f64 {

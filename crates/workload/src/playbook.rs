@@ -276,6 +276,10 @@ impl Playbook {
                 plain
             }
             Script::Listed(entry) => {
+                entry
+                    .earlier
+                    .iter()
+                    .for_each(|(role, text)| plain.push_literal(*role, Arc::clone(text)));
                 plain.push_literal(Role::User, Arc::clone(&entry.prompt));
                 plain
             }

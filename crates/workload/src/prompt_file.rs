@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tokendyno_plan::{PromptFile, PromptFormat};
+use tokendyno_plan::{PromptFile, PromptFormat, Role};
 use tokendyno_tokenizer::Tokenizer;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -26,6 +26,8 @@ pub struct PromptList {
 }
 
 pub(crate) struct Entry {
+    /// The messages before the prompt.
+    pub earlier: Vec<(Role, Arc<Literal>)>,
     pub prompt: Arc<Literal>,
     /// 0 until the list is measured.
     pub input_tokens: u32,
@@ -42,6 +44,15 @@ struct Fields {
     #[serde(alias = "max_tokens", alias = "output_length")]
     output_tokens: Option<Value>,
     conversations: Option<Vec<Turn>>,
+    messages: Option<Vec<Message>>,
+    #[serde(alias = "Question", alias = "QUESTION")]
+    question: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    role: Role,
+    content: String,
 }
 
 #[derive(Deserialize)]
@@ -49,14 +60,24 @@ struct Turn {
     value: String,
 }
 
+impl Entry {
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.earlier.iter().map(|(_, text)| text).chain([&self.prompt]).map(|own| own.text())
+    }
+}
+
 impl PromptList {
+    pub(crate) fn has_chats(&self) -> bool {
+        self.entries.iter().any(|entry| !entry.earlier.is_empty())
+    }
+
     pub fn read(settings: &PromptFile, seed: u64) -> Result<Self, Error> {
         let (mut entries, mut fingerprint, mut short) = (Vec::new(), Xxh3::new(), 0);
         for document in Documents::open(&settings.path)? {
             let Document { place, json } = document?;
             match entry(&json, settings).map_err(|problem| Error::Malformed { place, problem })? {
                 Some(entry) => {
-                    fingerprint.update(entry.prompt.text().as_bytes());
+                    entry.texts().for_each(|text| fingerprint.update(text.as_bytes()));
                     entries.push(entry);
                 }
                 None => short += 1,
@@ -91,7 +112,7 @@ impl PromptList {
             if Some(self.entries.len() as u64) == most {
                 break;
             }
-            entry.input_tokens = count(entry.prompt.text())?;
+            entry.input_tokens = entry.texts().map(count).sum::<Result<_, _>>()?;
             if let Some(answer) = entry.answer.take() {
                 let given = self.settings.output_tokens.map(u32::from);
                 entry.output_tokens = given.map_or_else(|| count(&answer), Ok)?;
@@ -115,9 +136,10 @@ impl PromptList {
                 "Passed over {dropped} conversations that are too short or too long, as vLLM does."
             )
         }));
-        let distinct =
-            rustc_hash::FxHashSet::from_iter(self.entries.iter().map(|entry| entry.prompt.text()))
-                .len();
+        let distinct = rustc_hash::FxHashSet::from_iter(
+            self.entries.iter().map(|entry| Vec::from_iter(entry.texts())),
+        )
+        .len();
         let sent = most.filter(|_| self.settings.may_repeat).unwrap_or(self.entries.len() as u64);
         self.notes.extend((sent > distinct as u64).then(|| format!("Only {distinct} of the {sent} prompts differ, so the rest can hit the server's cache.")));
         Ok(())
@@ -130,7 +152,19 @@ fn entry(json: &[u8], settings: &PromptFile) -> Result<Option<Entry>, String> {
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json)).map_err(
             |error| format!("{}; correct it", error.to_string().replace("line 1 column", "column")),
         )?;
-    let (prompt, answer) = match (settings.format, fields.prompt, fields.conversations) {
+    let mut earlier = fields.messages.filter(|_| fields.prompt.is_none()).unwrap_or_default();
+    let last = earlier.pop_if(|last| last.role == Role::User).map(|last| last.content);
+    if last.is_none() && !earlier.is_empty() {
+        return Err("messages: the last is not the user's; end with one that is".into());
+    }
+    let earlier = earlier.into_iter().map(|own| (own.role, Literal::new(own.content))).collect();
+    let given = match settings.format {
+        Some(PromptFormat::Questions) => {
+            Some(fields.question.ok_or("question: is missing; give each row one")?)
+        }
+        _ => fields.prompt.or(last),
+    };
+    let (prompt, answer) = match (settings.format, given, fields.conversations) {
         (None | Some(PromptFormat::Sharegpt), _, Some(turns)) => {
             let mut texts = turns.into_iter().map(|turn| turn.value);
             let Some((prompt, answer)) = texts.next().zip(texts.next()) else { return Ok(None) };
@@ -153,5 +187,11 @@ fn entry(json: &[u8], settings: &PromptFile) -> Result<Option<Entry>, String> {
     });
     let output_tokens =
         settings.output_tokens.map(u32::from).or(own.transpose()?).unwrap_or(DEFAULT_OUTPUT_TOKENS);
-    Ok(Some(Entry { prompt: Literal::new(prompt), input_tokens: 0, output_tokens, answer }))
+    Ok(Some(Entry {
+        earlier,
+        prompt: Literal::new(prompt),
+        input_tokens: 0,
+        output_tokens,
+        answer,
+    }))
 }

@@ -181,7 +181,7 @@ impl<'a> Source<'a> {
     }
 
     /// With its offset, so that a reader in another zone finds the same window.
-    pub fn local_time(&self, at_ns: u64) -> String {
+    pub fn time_label(&self, at_ns: u64) -> String {
         let instant =
             jiff::Timestamp::from_nanosecond((self.origin_ns + at_ns).into()).unwrap_or_default();
         instant

@@ -1,6 +1,8 @@
 //! One module for each command: its flags, and how they become a call.
 
 pub mod demo;
+pub mod eval;
+pub mod gate;
 pub mod profile;
 pub mod report;
 pub mod run;
@@ -33,7 +35,7 @@ pub struct OutputFlags {
     /// Replace the run that --out already holds
     #[arg(long, requires = "out")]
     pub overwrite: bool,
-    /// Print summary.json in place of the table
+    /// Print the result as JSON
     #[arg(long)]
     pub json: bool,
 }
@@ -53,6 +55,61 @@ impl OutputFlags {
                 Exit::Failed
             },
         ))
+    }
+}
+
+/// The server, for commands whose requests are worded by a protocol.
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+pub struct ConnectionFlags {
+    /// The server's address
+    #[arg(long, default_value = tokendyno_plan::DEFAULT_URL)]
+    url: String,
+    /// [default: the file's, or else the server's first]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    #[arg(long, value_name = "ID_OR_DIR", help = format!("{TOKENIZER_HELP}; with one, the server's counts are checked"))]
+    tokenizer: Option<String>,
+    /// Sent as a bearer token, and never stored
+    #[arg(long, value_name = "KEY", env = "OPENAI_API_KEY", hide_env_values = true)]
+    api_key: Option<String>,
+    /// One more header for each request; its value is never stored
+    #[arg(long, short = 'H', value_name = "NAME:VALUE")]
+    header: Vec<String>,
+    /// Accept any certificate
+    #[arg(long)]
+    insecure: bool,
+    /// How long the server may take to come up
+    #[arg(long, value_name = "TIME")]
+    wait: Option<tokendyno_plan::Seconds>,
+    /// The share of requests that may fail
+    #[arg(long, value_name = "SHARE", value_parser = tokendyno_plan::parse::share, default_value = "5%")]
+    max_failure_rate: f64,
+    /// Keep each request's body in requests.jsonl
+    #[arg(long)]
+    save_requests: bool,
+    #[command(flatten)]
+    probes: tokendyno_compat::ProbeFlags,
+}
+
+impl ConnectionFlags {
+    fn order(&self, output: &OutputFlags) -> Result<Order> {
+        let mut plan = Plan { max_failure_rate: self.max_failure_rate, ..Plan::default() };
+        plan.target = tokendyno_plan::Target::new(
+            anyhow::Context::context(self.url.parse(), "--url")?,
+            Vec::from_iter(self.model.clone()),
+        );
+        (plan.target.insecure, plan.client.save_requests) = (self.insecure, self.save_requests);
+        plan.tokenizer =
+            self.tokenizer.as_ref().map_or(Ok(tokendyno_plan::NO_TOKENIZER.into()), |given| {
+                tokendyno_plan::parse::tokenizer_source(given, None)
+            })?;
+        let secrets = Secrets::new(self.api_key.as_deref(), &self.header)?;
+        Ok(Order {
+            wait: self.wait.map(|time| time.get()).unwrap_or_default(),
+            probes: self.probes,
+            ..output.order(plan, secrets)
+        })
     }
 }
 

@@ -16,5 +16,11 @@ pub struct Flags {
 }
 
 pub fn execute(flags: &Flags) -> anyhow::Result<Exit> {
+    if tokendyno_eval::EvalFolder::holds_one(&flags.dir) {
+        let folder = tokendyno_eval::EvalFolder(flags.dir.clone());
+        let graded = folder.grade()?;
+        folder.write_grades(&graded)?;
+        return super::eval::publish(&flags.dir, &graded, flags.json);
+    }
     Ok(output::exit_for(&output::publish(&RunDirectory::open(&flags.dir)?, flags.json)?))
 }

@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tokendyno_eval::{Pupil, Source, Task};
 use tokendyno_plan::{BUILTIN_TOKENIZER, Seconds};
-use tokendyno_sim::{CacheSize, Config, Costs, Fault, Faults, ReplyShape, Server, Timing};
+use tokendyno_sim::{Answers, CacheSize, Config, Costs, Fault, Faults, ReplyShape, Server, Timing};
 
 use crate::{Exit, output, sources};
 
@@ -54,6 +55,35 @@ pub struct Flags {
     reply: ReplyFlags,
     #[command(flatten)]
     faults: FaultFlags,
+    #[command(flatten)]
+    answers: AnswerFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Answers")]
+struct AnswerFlags {
+    /// Answer the questions of these tasks, named as for `eval`
+    #[arg(long, value_name = "TASK", value_delimiter = ',')]
+    answers: Vec<String>,
+    /// Their dataset [default: its public home]
+    #[arg(long, value_name = "DIR", requires = "answers")]
+    data: Option<PathBuf>,
+    /// The share of right answers [default: 95%]
+    #[arg(long, value_name = "SHARE", requires = "answers", value_parser = tokendyno_plan::parse::share)]
+    accuracy: Option<f64>,
+}
+
+impl AnswerFlags {
+    fn load(&self) -> Result<Option<Answers>> {
+        let source = self.data.as_deref().map_or(Ok(Source::Home), Source::named)?;
+        let pupil = |name: &String| {
+            Pupil::new(&Task::find(name, None)?, &source, self.accuracy.unwrap_or(0.95))
+        };
+        let pupils = self.answers.iter().map(pupil).collect::<Result<Vec<_>>>()?;
+        let answer =
+            move |prompt: &str| pupils.iter().find_map(|own| own.answer(prompt)).map(Into::into);
+        Ok((!self.answers.is_empty()).then(|| Answers(Arc::new(answer))))
+    }
 }
 
 #[derive(Args)]
@@ -168,6 +198,7 @@ impl Flags {
         let whole_blocks =
             cache_tokens - cache_tokens.checked_rem(block_tokens.into()).unwrap_or(0);
         Ok(Config {
+            answers: self.answers.load()?,
             port: self.port,
             models: self.model,
             tokenizer_source: tokendyno_plan::parse::tokenizer_source(&self.tokenizer, None)?,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
 use tokendyno_engine::{BuildError, Observer, Options, Requests, Timeouts};
-use tokendyno_http::{ServedModel, Server};
+use tokendyno_http::Server;
 use tokendyno_plan::{Plan, UsageReports};
 use tokendyno_record::{Cause, CheckStatus, Outcome, Record, Request};
 use tokendyno_report::whole;
@@ -40,8 +40,7 @@ pub(super) fn check(
     if order.probes.no_preflight {
         return list.warn("probes", ["The server was not probed, because of --no-preflight."]);
     }
-    let used = servers.served.iter().filter(|model| plan.target.models.contains(&model.id));
-    let limit = used.filter_map(ServedModel::context_limit).min();
+    let limit = servers.context_limit(plan);
     let tokens =
         limit.map_or(INPUT_TOKENS, |limit| (limit / 4).clamp(1, INPUT_TOKENS.into()) as u32);
     let mut template_tokens = 0;
@@ -55,17 +54,26 @@ pub(super) fn check(
         // The others are taken to be like the first.
         if server == 0 {
             check_reply(plan, &probe.record, list);
-            prober.check_tokens(&probe, tokens, list);
+            if plan.counts_tokens() {
+                prober.check_tokens(&probe, tokens, list);
+            }
         }
     }
-    check_context(playbook.dataset(), limit, template_tokens, list);
+    if plan.counts_tokens() {
+        check_context(playbook.dataset(), limit, template_tokens, list);
+    }
 }
 
-fn check_reply(Plan { target, .. }: &Plan, Record { reply, .. }: &Record, list: &mut Checklist) {
+fn check_reply(
+    plan @ Plan { target, .. }: &Plan,
+    Record { reply, .. }: &Record,
+    list: &mut Checklist,
+) {
     match (reply.usage.output, target.usage) {
         (Some(_), _) => list.add("usage", CheckStatus::Passed, "the server counts tokens"),
         (None, UsageReports::None) => list.add("usage", CheckStatus::Unknown, "not asked for"),
-        (None, _) => list.warn("usage", ["The server reports no usage, so replies will be tokenized here; have it report usage."]),
+        (None, _) if !plan.counts_tokens() => list.warn("usage", ["The server reports no usage, so tokens are not counted; give --tokenizer."]),
+(None, _) => list.warn("usage", ["The server reports no usage, so replies will be tokenized here; have it report usage."]),
     }
     let stops_early = reply
         .usage

@@ -86,8 +86,29 @@ pub struct Ready {
     pub endpoints: Vec<Endpoint>,
 }
 
+/// Waits for the server, fills in the plan's model and tokenizer, and returns any context limit.
+pub fn survey(order: &mut Order) -> Result<Option<u64>, Checklist> {
+    let (mut plan, mut list) = (order.plan.clone(), Checklist::default());
+    let servers = servers::reach(order, &mut plan, &mut list).ok_or(list)?;
+    order.plan = plan;
+    Ok(servers.context_limit(&order.plan))
+}
+
 pub fn prepare(order: &Order) -> Result<Ready, Checklist> {
     prepare_with(order, &mut Loaded::default())
+}
+
+/// For an order that differs from a checked one only in how much it sends, and where its results go.
+/// The server is not probed again.
+pub fn prepare_again(
+    order: &Order,
+    checked: &Ready,
+    loaded: &mut Loaded,
+) -> Result<Ready, Checklist> {
+    let mut ready = prepare_with(&Order { offline: true, ..order.clone() }, loaded)?;
+    let StoredPlan { checks, findings, simulated, .. } = checked.stored.clone();
+    ready.stored = StoredPlan { checks, findings, simulated, ..ready.stored };
+    Ok(Ready { endpoints: checked.endpoints.clone(), ..ready })
 }
 
 /// `loaded` spares the points of a sweep from each reading the same files.

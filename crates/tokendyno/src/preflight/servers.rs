@@ -20,6 +20,13 @@ pub(super) struct Servers {
     pub served: Vec<ServedModel>,
 }
 
+impl Servers {
+    pub fn context_limit(&self, plan: &Plan) -> Option<u64> {
+        let used = self.served.iter().filter(|model| plan.target.models.contains(&model.id));
+        used.filter_map(ServedModel::context_limit).min()
+    }
+}
+
 /// Fills in the plan's model and tokenizer if it has none.
 pub(super) fn reach(order: &Order, plan: &mut Plan, list: &mut Checklist) -> Option<Servers> {
     let mut servers = Servers::default();

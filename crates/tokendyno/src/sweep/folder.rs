@@ -1,15 +1,14 @@
 //! A sweep's folder. What is done is read from the points' own run directories, so no kill can leave it out of step.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokendyno_files::write_file;
 use tokendyno_record::{Ending, FORMAT_VERSION, RunDirectory};
 
 const DEFINITION: &str = "sweep.json";
-const LOCKS: [&str; 2] = [".sweep.lock", ".servers.lock"];
 const FOLDERS: [&str; 3] = ["points", "attempts", "servers"];
 const MAX_DIFFERENCES: usize = 10;
 
@@ -51,23 +50,9 @@ impl Folder {
             "{} is not empty, and holds no sweep; choose another --out, or add --overwrite",
             path.display()
         );
-        let open = |name| {
-            fs::create_dir_all(path)
-                .and_then(|()| File::options().create(true).append(true).open(path.join(name)))
-        };
-        let [lock, servers_lock] = LOCKS.map(|name| {
-            open(name).with_context(|| {
-                format!("cannot write in {}; choose another --out", path.display())
-            })
-        });
-        let (lock, servers_lock) = (lock?, servers_lock?);
-        // Some cluster file systems have no locks, which is no reason to refuse them.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            bail!(
-                "another sweep is writing to {}; wait for it, or choose another --out",
-                path.display()
-            );
-        }
+        let lock = tokendyno_files::lock_folder(path, ".sweep.lock", "sweep")?;
+        let servers_lock =
+            File::options().create(true).append(true).open(path.join(".servers.lock"))?;
         let _ = servers_lock.lock();
         if overwrite {
             FOLDERS

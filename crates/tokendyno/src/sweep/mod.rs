@@ -229,15 +229,9 @@ impl Sweep {
     pub fn definition(&self, checked: &[StoredPlan]) -> Result<Value> {
         let variants = self.variants.iter().map(|Variant { labels, server }| {
             let words = Vec::from_iter(server.command.iter().chain(&server.args).map(|word| word.0.as_str()));
-            let is_secret = |name: &str| ["key", "token", "secret", "password"].iter().any(|end| name.to_lowercase().ends_with(end));
-            let hidden = |(index, word): (usize, &&str)| match word.split_once('=') {
-                Some((name, _)) if is_secret(name) => format!("{name}=…"),
-                _ if index > 0 && words[index - 1].starts_with('-') && is_secret(words[index - 1]) => "…".into(),
-                _ => word.to_string(),
-            };
-            let env = server.env.iter().map(|(name, value)| (name, if is_secret(name) { "…" } else { &value.0 }));
+            let env = server.env.iter().map(|(name, value)| (name, if tokendyno_plan::names_a_secret(name) { "…" } else { &value.0 }));
             json!({
-                "labels": labels, "command": Vec::from_iter(words.iter().enumerate().map(hidden)), "env": BTreeMap::from_iter(env),
+                "labels": labels, "command": tokendyno_plan::without_keys(&words), "env": BTreeMap::from_iter(env),
                 "url": server.url, "model": server.model, "reset_cache": server.reset_cache.unwrap_or(self.resets_cache),
             })
         });

@@ -2,7 +2,9 @@
 
 mod agreement;
 mod convert;
+mod evals;
 mod faults;
+mod gates;
 mod hub;
 mod measurement;
 mod model;

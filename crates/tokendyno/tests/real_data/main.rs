@@ -3,6 +3,7 @@
 
 mod captures;
 mod hub;
+mod nightly;
 mod oracle;
 mod prompts;
 mod replay;

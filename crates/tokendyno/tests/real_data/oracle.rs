@@ -38,7 +38,12 @@ impl Oracle {
                         rank.parse().unwrap(),
                     )
                 });
-            let engine = CoreBPE::new(ranks.collect(), Default::default(), &KIMI_PATTERN.join("|"));
+            let config = crate::support::json(&folder.join("tokenizer_config.json"));
+            let markers =
+                config["added_tokens_decoder"].as_object().unwrap().iter().map(|(id, token)| {
+                    (token["content"].as_str().unwrap().into(), id.parse().unwrap())
+                });
+            let engine = CoreBPE::new(ranks.collect(), markers.collect(), &KIMI_PATTERN.join("|"));
             return Self::Tiktoken(Box::new(engine.unwrap()));
         }
         let json = match File::open(folder.join("tokenizer.json.gz")) {
@@ -48,13 +53,13 @@ impl Oracle {
         Self::HuggingFace(Box::new(json.parse().unwrap()))
     }
 
-    /// For text without markers, and without Kimi's cuts inside very long words.
+    /// For text without Kimi's cuts inside very long words.
     pub fn encode(&self, text: &str) -> Vec<u32> {
         match self {
             Self::Tiktoken(engine) => {
                 let characters: Vec<char> = text.chars().collect();
                 let windows = characters.chunks(KIMI_WINDOW_CHARS).map(String::from_iter);
-                windows.flat_map(|window| engine.encode_ordinary(&window)).collect()
+                windows.flat_map(|window| engine.encode_with_special_tokens(&window)).collect()
             }
             Self::HuggingFace(engine) => engine.encode_fast(text, false).unwrap().get_ids().into(),
         }

@@ -71,3 +71,27 @@ fn a_small_agentic_replay_succeeds() {
     let flags = "--generate-traces 2 --trace-scale 0.01 --seed 1 --concurrency 2 --requests 8 --delay-cap 0.1 --cache-bust first_turn_prefix";
     assert_eq!(run(&format!("{flags} --count-template")).len(), 8);
 }
+
+#[test]
+fn gsm8k_questions_are_asked_and_graded() {
+    let beside = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data");
+    let data = std::env::var("TOKENDYNO_DATA").unwrap_or(beside.into());
+    for protocol in ["tokendyno", "aisbench"] {
+        let flags = format!(
+            "eval gsm8k {} --protocol {protocol} --limit 3 --concurrency 3 --max-tokens 48 --data",
+            server()
+        );
+        let run = Run::of(tokendyno(&flags).arg(format!("{data}/gsm8k")));
+        assert_eq!(run.summary()["requests"]["succeeded"], 3);
+        let answers = support::json_lines(&run.path().join("answers.jsonl"));
+        assert_eq!(Vec::from_iter(answers.iter().map(|own| &own["target"])), ["18", "3", "70000"]);
+        assert!(
+            answers.iter().all(|own| own["answer"] != "" && own["grades"][0]["mark"] != "failed"),
+            "{answers:#?}"
+        );
+        assert!(
+            answers.iter().any(|own| own["grades"][0]["extracted"].is_string()),
+            "{answers:#?}"
+        );
+    }
+}

@@ -132,8 +132,8 @@ fn overview(source: &Source, urls: &[String], endpoints: Map<String, Value>) -> 
         "summary": {
             "endpoints_configured": urls,
             "endpoints_successful": Vec::from_iter(endpoints.keys()),
-            "start_time": source.local_time(start),
-            "end_time": source.local_time(end),
+            "start_time": source.time_label(start),
+            "end_time": source.time_label(end),
             "endpoint_info": endpoints,
             "phase_time_ranges": ranges,
         },

@@ -1,0 +1,248 @@
+//! One case: what it sends, and when it passes.
+
+use std::num::{NonZeroU32, NonZeroU64};
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokendyno_eval::{AISBENCH_CONFIGS, Reasoning, Task};
+use tokendyno_plan::file::{Document, nearest};
+use tokendyno_plan::{Api, Pacing, Plan, Rate};
+
+const NUMBERS: [&str; 13] = [
+    "top_p",
+    "top_k",
+    "seed",
+    "min_p",
+    "presence_penalty",
+    "repetition_penalty",
+    "max_out_len",
+    "batch_size",
+    "num_prompts",
+    "request_rate",
+    "temperature",
+    "baseline",
+    "threshold",
+];
+/// Sent unless they are zero.
+const SAMPLING: &[&str] = NUMBERS.split_at(6).0;
+const OTHERS: [&str; 10] = [
+    "case_type",
+    "case_name",
+    "dataset_path",
+    "dataset_path_local",
+    "request_conf",
+    "dataset_conf",
+    "thinking",
+    "no_pred",
+    "model_path",
+    "trust_remote_code",
+];
+const PERFORMANCE_CONFIG: &str = "gsm8k_gen_0_shot_cot_str_perf";
+/// A lower rate means none.
+const MIN_RATE: f64 = 0.001;
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CaseType {
+    Performance,
+    Accuracy,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+enum RequestConfig {
+    #[serde(rename = "vllm_api_stream_chat")]
+    Streamed,
+    #[serde(rename = "vllm_api_general_chat")]
+    Whole,
+}
+
+#[derive(Deserialize)]
+pub struct Case {
+    #[serde(skip)]
+    pub name: String,
+    pub case_type: CaseType,
+    #[serde(default)]
+    pub dataset_path: String,
+    pub dataset_path_local: Option<String>,
+    request_conf: RequestConfig,
+    dataset_conf: String,
+    pub max_out_len: NonZeroU32,
+    pub batch_size: NonZeroU32,
+    num_prompts: Option<u64>,
+    request_rate: Option<f64>,
+    temperature: Option<serde_json::Number>,
+    pub model_path: Option<String>,
+    baseline: Option<f64>,
+    threshold: Option<f64>,
+    #[serde(skip)]
+    pub(super) written: Map<String, Value>,
+}
+
+impl Case {
+    pub(super) fn read(
+        file: &Document,
+        name: String,
+        written: &Value,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let mut written: Map<String, Value> = file.typed_part(written, &[&name])?;
+        written.retain(|_, value| !value.is_null() && value != "None");
+        let known = [&NUMBERS[..], &OTHERS].concat();
+        for (key, value) in &mut written {
+            if NUMBERS.contains(&key.as_str()) && !value.is_number() {
+                let number = value.as_str().and_then(|text| text.trim().parse().ok());
+                *value = Value::Number(number.ok_or_else(|| {
+                    file.fault(&[&name, key], &format!("it is {value}; write a number"))
+                })?);
+            } else if !known.contains(&key.as_str()) {
+                let hint = nearest(key, &known).filter(|own| {
+                    key.contains(own)
+                        || own.len().abs_diff(key.len()) < 2
+                            && own[..3] == *key.get(..3).unwrap_or_default()
+                });
+                warnings.push(format!(
+                    "{name}: the key {key} has no effect, as in the original{}",
+                    hint.map_or(".".into(), |own| format!("; did you mean {own}?"))
+                ));
+            }
+        }
+        let case = Self {
+            name: name.clone(),
+            written: written.clone(),
+            ..file.typed_part(&written.into(), &[&name])?
+        };
+        if case.dataset_path.is_empty() && case.dataset_path_local.is_none() {
+            return Err(file
+                .fault(&[&name], "it has no dataset_path; give a folder, or an id on ModelScope")
+                .into());
+        }
+        if case.case_type == CaseType::Accuracy && case.request_rate >= Some(MIN_RATE) {
+            warnings.push(format!(
+                "{name}: request_rate has no effect on an accuracy case, as in the original."
+            ));
+        }
+        Ok(case)
+    }
+
+    /// For performance, the task whose `question`s are sent bare.
+    pub fn task(&self) -> Result<Task> {
+        let config = self.dataset_conf.trim().rsplit('/').next().unwrap_or_default();
+        let (valid, task) = match self.case_type {
+            CaseType::Performance => (
+                &[PERFORMANCE_CONFIG][..],
+                Task::of_aisbench(AISBENCH_CONFIGS[0]).filter(|_| config == PERFORMANCE_CONFIG),
+            ),
+            CaseType::Accuracy => (&AISBENCH_CONFIGS[..], Task::of_aisbench(config)),
+        };
+        anyhow::ensure!(
+            !config.starts_with("textvqa"),
+            "{config} needs images, and tokendyno sends text only; pick the other cases with --case"
+        );
+        let mut task = task.ok_or_else(|| {
+            anyhow::anyhow!(
+                "there is no dataset_conf {config:?} for this case_type; did you mean {}?",
+                nearest(config, valid).unwrap_or(valid[0])
+            )
+        })?;
+        if self.is_on("no_pred") {
+            task.graders[0].reasoning = Reasoning::Kept;
+        }
+        Ok(task)
+    }
+
+    /// By Python's rules, under which even the text "false" is true.
+    fn is_on(&self, key: &str) -> bool {
+        self.written
+            .get(key)
+            .is_some_and(|value| *value != false && value.as_f64() != Some(0.0) && value != "")
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.request_conf == RequestConfig::Streamed
+    }
+
+    pub fn limit(&self) -> Option<NonZeroU64> {
+        self.num_prompts.and_then(NonZeroU64::new)
+    }
+
+    fn temperature(&self) -> Value {
+        let usual = if self.case_type == CaseType::Accuracy { json!(0.6) } else { json!(0) };
+        self.temperature.clone().map_or(usual, Value::Number)
+    }
+
+    pub fn baseline(&self) -> f64 {
+        self.baseline.unwrap_or(1.0)
+    }
+
+    fn threshold(&self) -> f64 {
+        self.threshold.unwrap_or(if self.case_type == CaseType::Accuracy { 1.0 } else { 0.97 })
+    }
+
+    /// Sets the wording of requests, and their pacing.
+    pub fn shape(&self, Plan { target, pacing, .. }: &mut Plan) {
+        let is_performance = self.case_type == CaseType::Performance;
+        (target.api, target.stream, target.legacy_max_tokens, target.ignore_eos) =
+            (Api::Chat, self.is_streamed(), true, is_performance);
+        let body = &mut target.extra_body;
+        body.insert("temperature".into(), self.temperature());
+        body.extend((!is_performance).then(|| ("ignore_eos".into(), false.into())));
+        body.extend(
+            SAMPLING
+                .iter()
+                .filter(|key| self.is_on(key))
+                .map(|&key| (key.into(), self.written[key].clone())),
+        );
+        body.extend(
+            self.is_on("thinking")
+                .then(|| ("chat_template_kwargs".into(), json!({ "thinking": true }))),
+        );
+        *pacing = match self.request_rate.filter(|&rate| rate >= MIN_RATE && is_performance) {
+            Some(rate) => Pacing::Rate(Rate {
+                is_rescaled: true,
+                ..Rate::poisson(rate, Some(self.batch_size))
+            }),
+            None => Pacing::ClosedLoop { lanes: self.batch_size },
+        };
+    }
+
+    fn bounds(&self) -> (f64, f64) {
+        match self.case_type {
+            CaseType::Performance => (self.threshold() * self.baseline(), f64::INFINITY),
+            CaseType::Accuracy => {
+                (self.baseline() - self.threshold(), self.baseline() + self.threshold())
+            }
+        }
+    }
+
+    /// A score that is too high fails too.
+    pub fn passes(&self, value: f64) -> bool {
+        (self.bounds().0..=self.bounds().1).contains(&value)
+    }
+
+    pub fn rule(&self) -> String {
+        match self.case_type {
+            CaseType::Performance => format!(
+                "at least {:.2} ({} × {})",
+                self.bounds().0,
+                self.threshold(),
+                self.baseline()
+            ),
+            CaseType::Accuracy => format!("{} ± {}", self.baseline(), self.threshold()),
+        }
+    }
+
+    pub(super) fn resolved(&self) -> Map<String, Value> {
+        let mut keys = Map::from_iter([("case_name".into(), json!(self.name))]);
+        keys.extend(self.written.clone());
+        for (key, usual) in [
+            ("request_rate", json!(0)),
+            ("temperature", self.temperature()),
+            ("baseline", json!(1)),
+            ("threshold", json!(self.threshold())),
+        ] {
+            keys.entry(key).or_insert(usual);
+        }
+        keys
+    }
+}

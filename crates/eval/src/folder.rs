@@ -1,0 +1,208 @@
+//! An evaluation's folder. It is the run directory of the first attempt, and holds the later ones.
+//! Answers are read from their records, so no kill can lose one that was recorded.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokendyno_files::{Draft, write_file};
+use tokendyno_record::{Failure, Outcome, Record, ReplyText, RunDirectory, read_versioned};
+
+use crate::{Grader, Mark, Protocol, Question, Scores};
+
+const DEFINITION: &str = "eval.json";
+const QUESTIONS: &str = "questions.jsonl";
+const ATTEMPTS: &str = "attempts";
+
+/// `eval.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Definition {
+    pub task: String,
+    pub protocol: Protocol,
+    pub model: String,
+    pub max_tokens: u32,
+    pub body: Map<String, Value>,
+    pub shots: usize,
+    /// Of the dataset, before any limit.
+    pub rows: usize,
+    pub graders: Vec<Grader>,
+    pub min_score: Option<f64>,
+    pub max_failure_rate: f64,
+    pub notes: Vec<String>,
+    pub simulated: bool,
+    /// In Unix seconds. It names the files of other tools.
+    pub began: i64,
+}
+
+pub struct Answer {
+    pub question: Question,
+    /// Of the try that succeeded, or else of the last that failed.
+    pub record: Option<Record>,
+}
+
+pub struct Graded {
+    pub definition: Definition,
+    pub answers: Vec<Answer>,
+    pub scores: Scores,
+}
+
+impl Answer {
+    pub fn failure(&self) -> Option<&Failure> {
+        if let Outcome::Failed(failure) = &self.record.as_ref()?.outcome {
+            Some(failure)
+        } else {
+            None
+        }
+    }
+
+    pub fn is_truncated(&self) -> bool {
+        self.record.as_ref().is_some_and(|own| {
+            matches!(
+                own.reply.finish_reason.as_deref(),
+                Some("length" | "max_tokens" | "max_output_tokens")
+            )
+        })
+    }
+
+    pub fn text(&self) -> ReplyText {
+        self.record.as_ref().and_then(|own| own.reply.text.clone()).unwrap_or_default()
+    }
+
+    pub fn mark(&self, grader: &Grader) -> (Option<String>, Mark) {
+        match (&self.record, self.failure()) {
+            (None, _) => (None, Mark::Unasked),
+            (_, Some(_)) => (None, Mark::Failed),
+            _ => grader.mark(&self.text(), self.is_truncated(), &self.question.target),
+        }
+    }
+}
+
+impl Graded {
+    pub fn new(definition: Definition, answers: Vec<Answer>) -> Self {
+        Self { scores: Scores::of(&definition, &answers), definition, answers }
+    }
+}
+
+pub struct EvalFolder(pub PathBuf);
+
+impl EvalFolder {
+    pub fn holds_one(path: &Path) -> bool {
+        path.join(DEFINITION).is_file()
+    }
+
+    pub fn definition(&self) -> Result<Definition> {
+        let path = self.0.join(DEFINITION);
+        ensure!(
+            path.is_file(),
+            "{} has no {DEFINITION}; give the folder that `eval` wrote",
+            self.0.display()
+        );
+        let definition: Definition = read_versioned(&path)?;
+        ensure!(
+            !definition.graders.is_empty()
+                && definition.graders.iter().all(|own| own.check().is_ok()),
+            "{} has no valid grader; restore the file",
+            path.display()
+        );
+        Ok(definition)
+    }
+
+    pub fn write_definition(&self, definition: &Definition) -> Result<()> {
+        write_file(self.0.join(DEFINITION), RunDirectory::file_text(definition))
+    }
+
+    /// Leaves no answer that a new evaluation could take for its own.
+    pub fn clear(&self) -> Result<()> {
+        let own =
+            [DEFINITION, "plan.json", "score.json", "answers.jsonl"].map(|name| self.0.join(name));
+        own.iter().filter(|file| file.exists()).try_for_each(fs::remove_file)?;
+        Ok(Some(self.0.join(ATTEMPTS))
+            .filter(|folder| folder.exists())
+            .map_or(Ok(()), fs::remove_dir_all)?)
+    }
+
+    fn places(&self) -> impl Iterator<Item = PathBuf> {
+        std::iter::once(self.0.clone())
+            .chain((2..).map(|number: u32| self.0.join(ATTEMPTS).join(number.to_string())))
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = RunDirectory> {
+        self.places().map_while(|place| RunDirectory::open(&place).ok())
+    }
+
+    /// Makes the next attempt's folder. Returns it, and its file of questions.
+    pub fn next_attempt<'a>(
+        &self,
+        questions: impl IntoIterator<Item = &'a Question>,
+    ) -> Result<(PathBuf, PathBuf)> {
+        let place = self.places().nth(self.attempts().count()).unwrap_or_default();
+        fs::create_dir_all(&place).with_context(|| format!("cannot create {}", place.display()))?;
+        let file = std::path::absolute(place.join(QUESTIONS))?;
+        write_lines(file.clone(), questions)?;
+        Ok((place, file))
+    }
+
+    pub fn answers(&self) -> Result<Vec<Answer>> {
+        let mut answers = Vec::from_iter(
+            questions(&self.0)?.into_iter().map(|question| Answer { question, record: None }),
+        );
+        for run in self.attempts() {
+            let (asked, mut records) = (questions(run.path())?, run.records()?);
+            while let Some(record) = records.read()? {
+                let answer = asked
+                    .get(record.request.play as usize)
+                    .and_then(|question| answers.get_mut(question.id));
+                let answer = answer.with_context(|| {
+                    format!(
+                        "{} lacks a question that was asked; restore it",
+                        run.path().join(QUESTIONS).display()
+                    )
+                })?;
+                if record.outcome != Outcome::Cancelled {
+                    answer.record = Some(record);
+                }
+            }
+        }
+        Ok(answers)
+    }
+
+    pub fn grade(&self) -> Result<Graded> {
+        Ok(Graded::new(self.definition()?, self.answers()?))
+    }
+
+    pub fn write_grades(&self, Graded { definition, answers, scores }: &Graded) -> Result<()> {
+        let lines = answers.iter().map(|answer| {
+            let grades = definition.graders.iter().map(|grader| {
+                let (extracted, mark) = answer.mark(grader);
+                json!({ "name": grader.name, "extracted": extracted, "mark": mark })
+            });
+            let (Question { id, messages, target }, text) = (&answer.question, answer.text());
+            json!({
+                "id": id, "target": target, "grades": Value::from_iter(grades),
+                "question": messages.last().map(|own| &own.content), "reasoning": text.reasoning, "answer": text.answer,
+                "finish_reason": answer.record.as_ref().map(|own| &own.reply.finish_reason), "failure": answer.failure(),
+            })
+        });
+        write_lines(self.0.join("answers.jsonl"), lines)?;
+        write_file(self.0.join("score.json"), RunDirectory::file_text(scores))
+    }
+}
+
+fn write_lines(path: PathBuf, lines: impl IntoIterator<Item = impl Serialize>) -> Result<()> {
+    let mut draft = Draft::create(path)?;
+    lines
+        .into_iter()
+        .try_for_each(|line| draft.json(&line).and_then(|()| draft.write_all(b"\n")))?;
+    draft.finish()
+}
+
+fn questions(folder: &Path) -> Result<Vec<Question>> {
+    let parse = |row: crate::rows::Row| {
+        serde_json::from_value(row.fields.into())
+            .with_context(|| format!("{} is damaged; restore it", row.place))
+    };
+    crate::rows::read(&folder.join(QUESTIONS))?.into_iter().map(parse).collect()
+}

@@ -1,0 +1,235 @@
+//! Finds the answer in a reply, and compares it. Another tool's way keeps that tool's mistakes.
+
+mod aisbench_math;
+mod aisbench_options;
+mod numbers;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use tokendyno_record::ReplyText;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grader {
+    pub name: String,
+    pub reasoning: Reasoning,
+    pub extract: Extraction,
+    pub compare: Comparison,
+}
+
+/// What becomes of a model's reasoning before the answer is sought.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reasoning {
+    /// Also when it is unfinished.
+    Removed,
+    /// Removed if it is finished.
+    Aisbench,
+    Kept,
+    /// The separate field is not read, and tags stay.
+    Unread,
+    IfNoAnswer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extraction {
+    Number,
+    Letter,
+    Boxed,
+    Whole,
+    /// A match of a regular expression, or its first group.
+    First(String),
+    #[serde(alias = "regex")]
+    Last(String),
+    AisbenchNumber,
+    AisbenchMath,
+    AisbenchOptionOfTwo,
+    AisbenchOptionOfFour,
+    LmEvalFirst,
+    LmEvalLast,
+    LmEvalFlexible,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Comparison {
+    Exact,
+    IgnoreCase,
+    Number,
+    AisbenchNumber,
+    AisbenchMath,
+    LmEval,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    Correct,
+    Wrong,
+    /// It reached its cap without the right answer.
+    Truncated,
+    Unreadable,
+    Failed,
+    Unasked,
+}
+
+impl Grader {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let (Extraction::First(source) | Extraction::Last(source)) = &self.extract else {
+            return Ok(());
+        };
+        Regex::new(source).map(drop).map_err(|error| {
+            format!(
+                "{}; correct the regular expression",
+                error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ")
+            )
+        })
+    }
+
+    pub(crate) fn can_match(&self, target: &str) -> bool {
+        !target.is_empty()
+            && (self.compare != Comparison::Number || numbers::value(target).is_some())
+    }
+
+    pub fn extract(&self, reply: &ReplyText) -> Option<String> {
+        let text = &self.reasoning.visible(reply);
+        let found = match &self.extract {
+            Extraction::Number => numbers::final_answer(text),
+            Extraction::Letter => letter(text),
+            Extraction::Boxed => last_boxed(text).map(|own| own.trim().into()),
+            Extraction::Whole => Some(text.trim().into()),
+            Extraction::First(source) => matches(source, text).into_iter().next(),
+            Extraction::Last(source) => matches(source, text).pop(),
+            Extraction::AisbenchNumber => {
+                matches(r"-?\d+\.\d+|-?\d+", text.split("Question:").next()?).pop()
+            }
+            Extraction::AisbenchMath => aisbench_math::extract(text),
+            Extraction::AisbenchOptionOfTwo => aisbench_options::extract(text, "AB"),
+            Extraction::AisbenchOptionOfFour => aisbench_options::extract(text, "ABCD"),
+            Extraction::LmEvalFirst => matches("#### (-?[0-9.,]+)", text).into_iter().next(),
+            Extraction::LmEvalLast => matches("#### (-?[0-9.,]+)", text).pop(),
+            Extraction::LmEvalFlexible => matches("-?[$0-9.,]{2,}|-?[0-9]+", text).pop(),
+        };
+        found.filter(|own| !own.is_empty())
+    }
+
+    pub fn is_correct(&self, extracted: &str, target: &str) -> bool {
+        match self.compare {
+            Comparison::Exact => extracted == target,
+            Comparison::IgnoreCase => extracted.to_lowercase() == target.to_lowercase(),
+            Comparison::Number => numbers::value(extracted)
+                .zip(numbers::value(target))
+                .is_some_and(|(own, right)| (own - right).abs() <= 1e-12 * right.abs()),
+            Comparison::AisbenchNumber => {
+                let target = target.replace(',', "");
+                let values = numbers::ascii_digits(extracted)
+                    .parse::<f64>()
+                    .ok()
+                    .zip(target.parse::<i128>().ok());
+                extracted == target
+                    || values.is_some_and(|(own, right)| (own - right as f64).abs() < 1e-6)
+            }
+            Comparison::AisbenchMath => aisbench_math::are_equal(extracted, target),
+            Comparison::LmEval => {
+                let [own, right] =
+                    [extracted, target].map(|text| text.replace([',', '$'], "").to_lowercase());
+                own.strip_suffix('.').unwrap_or(&own) == right.strip_suffix('.').unwrap_or(&right)
+            }
+        }
+    }
+
+    /// What was extracted, and its mark.
+    pub fn mark(
+        &self,
+        reply: &ReplyText,
+        is_truncated: bool,
+        target: &str,
+    ) -> (Option<String>, Mark) {
+        let extracted = self.extract(reply);
+        // The others give credit for a number that a cut reply happens to end in.
+        let counts = !is_truncated || self.reasoning != Reasoning::Removed;
+        let mark = match &extracted {
+            Some(own) if counts && self.is_correct(own, target) => Mark::Correct,
+            _ if is_truncated => Mark::Truncated,
+            Some(_) => Mark::Wrong,
+            None => Mark::Unreadable,
+        };
+        (extracted, mark)
+    }
+}
+
+impl Reasoning {
+    pub fn visible(self, ReplyText { reasoning, answer, .. }: &ReplyText) -> String {
+        let joined = || match (reasoning.is_empty(), answer.is_empty()) {
+            (false, false) => format!("{reasoning}</think>{answer}"),
+            _ => format!("{reasoning}{answer}"),
+        };
+        let after_thinking =
+            |text: &str| text.rsplit("</think>").next().unwrap_or_default().to_owned();
+        match self {
+            Self::Removed => {
+                after_thinking(answer).split("<think>").next().unwrap_or_default().into()
+            }
+            Self::Aisbench if !joined().contains("<think>") => {
+                after_thinking(&joined()).trim().into()
+            }
+            Self::Aisbench => replace("(?s)<think>.*?</think>", &joined(), "").trim().into(),
+            Self::Kept => joined(),
+            Self::IfNoAnswer if answer.is_empty() => reasoning.clone(),
+            Self::Unread | Self::IfNoAnswer => answer.clone(),
+        }
+    }
+}
+
+fn letter(text: &str) -> Option<String> {
+    // "a" and "I" are also words, so they count only at the end of a line.
+    const STATED: &str = r"(?m)(?:(?i:answer|答案)(?:\s+is|是)?(?:\s+(?i:option))?|\\boxed)(?:\\text\w*|[\W_])*?(?-u:\b)(?:([A-H])(?-u:\b)|([A-Ja-j])[^\w\n]*$)";
+    let found = matches(STATED, text)
+        .pop()
+        .or_else(|| matches(r"^\W*([A-J])(?:[.):]|\W*$)", text.trim().lines().last()?).pop());
+    found.map(|own| own.to_uppercase())
+}
+
+fn last_boxed(text: &str) -> Option<&str> {
+    let (rest, mut depth) = (text.rsplit_once(r"\boxed{")?.1, 1);
+    let end = rest.find(|character| {
+        depth += i32::from(character == '{') - i32::from(character == '}');
+        depth == 0
+    })?;
+    Some(&rest[..end])
+}
+
+pub(crate) fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("a pattern is ours, or was checked")
+}
+
+fn compiled(source: &str) -> Rc<Regex> {
+    thread_local!(static KNOWN: RefCell<HashMap<String, Rc<Regex>>> = RefCell::default());
+    KNOWN.with_borrow_mut(|known| {
+        Rc::clone(known.entry(source.into()).or_insert_with(|| pattern(source).into()))
+    })
+}
+
+/// Of each match, the first group that took part, or else all of it.
+fn matches(source: &str, text: &str) -> Vec<String> {
+    let part = |found: regex::Captures| {
+        found
+            .iter()
+            .skip(1)
+            .flatten()
+            .next()
+            .unwrap_or(found.get_match())
+            .as_str()
+            .trim()
+            .to_owned()
+    };
+    compiled(source).captures_iter(text).map(part).collect()
+}
+
+fn replace(source: &str, text: &str, with: &str) -> String {
+    compiled(source).replace_all(text, with).into()
+}

@@ -1,0 +1,64 @@
+//! Answers a task's questions at a chosen accuracy, for the simulated server.
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use anyhow::Result;
+
+use crate::questions::fill;
+use crate::task::Set;
+use crate::{Extraction, Source, Task};
+
+pub struct Pupil {
+    questions: AhoCorasick,
+    replies: Vec<String>,
+}
+
+impl Pupil {
+    /// Mistakes are spread evenly over the rows, so that the first few have the accuracy of all.
+    pub fn new(task: &Task, source: &Source, accuracy: f64) -> Result<Self> {
+        let (mut questions, mut replies) = (Vec::new(), Vec::new());
+        let right_among = |rows: usize| (rows as f64 * accuracy).round();
+        for (index, row) in task.filled_rows(source)?.iter().enumerate() {
+            // What every protocol's prompt holds.
+            questions.push(
+                fill(if let Set::Own(_) = task.set { &task.prompt } else { "{question}" }, row)?
+                    .trim()
+                    .to_owned(),
+            );
+            replies.push(reply(
+                task,
+                fill(&task.answer, row)?.trim(),
+                right_among(index + 1) > right_among(index),
+            ));
+        }
+        Ok(Self {
+            questions: AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(questions)?,
+            replies,
+        })
+    }
+
+    pub fn answer(&self, prompt: &str) -> Option<&str> {
+        Some(&self.replies[self.questions.find_iter(prompt).last()?.pattern()])
+    }
+}
+
+fn reply(task: &Task, target: &str, is_right: bool) -> String {
+    let said = match (is_right, &task.set) {
+        (true, Set::Gsm8k) => target.replace(',', ""),
+        (true, _) => target.into(),
+        _ if target.len() == 1 && target.starts_with(char::is_alphabetic) => {
+            if target == "A" { "B" } else { "A" }.into()
+        }
+        _ => if target.trim_start_matches('0') == "987654" { "1" } else { "987654" }.into(),
+    };
+    match (&task.set, &task.graders[0].extract) {
+        (Set::Gsm8k, _) => format!("I worked it out.\n#### {said}"),
+        (Set::Gpqa | Set::BoolQ, _) => format!("{said} fits best.\nAnswer: {said}"),
+        (Set::Aime2024 | Set::Aime2025, _) | (_, Extraction::Boxed) => {
+            format!("It is \\boxed{{{said}}}.")
+        }
+        (_, Extraction::Whole) => said,
+        _ => format!("Answer: {said}"),
+    }
+}

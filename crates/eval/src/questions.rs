@@ -1,0 +1,182 @@
+//! Rows become questions.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail, ensure};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use tokendyno_workload::PythonRandom;
+
+use crate::rows::Row;
+use crate::task::Set;
+use crate::{Source, Task};
+
+const GSM8K_TRAINING_ROWS: usize = 7473;
+/// lm-eval's, for its examples.
+const SHOT_SEED: u64 = 1234;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub role: String,
+    pub content: String,
+}
+
+impl Message {
+    pub(crate) fn new(role: &str, content: String) -> Self {
+        Self { role: role.into(), content }
+    }
+}
+
+/// One line of `questions.jsonl`, which is also a file of prompts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    /// Its row in the dataset, from 0.
+    pub id: usize,
+    pub messages: Vec<Message>,
+    pub target: String,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Wording {
+    pub limit: Option<usize>,
+    /// Examples and question are one text, for a base model.
+    pub as_one_text: bool,
+}
+
+pub struct Paper {
+    pub questions: Vec<Question>,
+    /// Of the dataset, before any limit.
+    pub rows: usize,
+    pub notes: Vec<String>,
+}
+
+impl Task {
+    pub fn paper(&self, source: &Source, wording: Wording) -> Result<Paper> {
+        let rows = self.filled_rows(source)?;
+        let (examples, mut random, mut notes) =
+            (self.examples(source)?, PythonRandom::new(SHOT_SEED), Vec::new());
+        if self.shots > 0 && examples.len() != GSM8K_TRAINING_ROWS {
+            notes.push(format!("Examples are drawn from {} training rows, and the full set has {GSM8K_TRAINING_ROWS}, so the prompts differ from those of published scores.", examples.len()));
+        }
+        let mut questions = Vec::new();
+        for (id, row) in rows.iter().enumerate().take(wording.limit.unwrap_or(usize::MAX)) {
+            let mut messages = self.opening.clone();
+            messages.extend(
+                random
+                    .sample(examples.len(), self.shots)
+                    .into_iter()
+                    .flat_map(|index| examples[index].clone()),
+            );
+            messages.push(Message::new("user", fill(&self.prompt, row)?));
+            if wording.as_one_text {
+                messages = vec![one_text(&messages)];
+            }
+            let target = fill(&self.answer, row)?.trim().to_owned();
+            ensure!(
+                self.graders[0].can_match(&target),
+                "{}: no reply could equal its answer {target:?}; correct the row, or the task's comparison",
+                row.place
+            );
+            questions.push(Question { id, messages, target });
+        }
+        Ok(Paper { questions, rows: rows.len(), notes })
+    }
+
+    fn examples(&self, source: &Source) -> Result<Vec<[Message; 2]>> {
+        if self.shots == 0 {
+            return Ok(Vec::new());
+        }
+        ensure!(self.set == Set::Gsm8k, "only gsm8k has training rows; leave out --shots");
+        let rows = self.rows(source, true).context("the examples need training rows")?;
+        ensure!(
+            rows.len() >= self.shots,
+            "{} examples need more than the {} training rows; lower --shots",
+            self.shots,
+            rows.len()
+        );
+        let example = |row: &Row| {
+            Ok([
+                Message::new("user", fill(&self.prompt, row)?),
+                Message::new("assistant", row.text(&["answer"])?),
+            ])
+        };
+        rows.iter().map(example).collect()
+    }
+
+    /// With the fields that a built-in prompt names, whichever copy of the dataset this is.
+    pub(crate) fn filled_rows(&self, source: &Source) -> Result<Vec<Row>> {
+        let mut rows = self.rows(source, false)?;
+        for (index, row) in rows.iter_mut().enumerate() {
+            let added = match self.set {
+                Set::Own(_) => Vec::new(),
+                Set::Gsm8k => vec![(
+                    "target",
+                    row.text(&["answer"])?.rsplit("####").next().unwrap_or_default().into(),
+                )],
+                Set::Aime2024 | Set::Aime2025 => vec![
+                    ("question", row.text(&["question", "origin_prompt", "problem"])?),
+                    ("target", row.text(&["gold_answer", "answer"])?),
+                ],
+                Set::Gpqa => rotated_options(row, index + 1)?,
+                Set::BoolQ => {
+                    match row.text(&["label", "answer"])?.trim().to_lowercase().as_str() {
+                        "true" | "1" | "yes" => vec![("target", "A".into())],
+                        "false" | "0" | "no" => vec![("target", "B".into())],
+                        other => {
+                            bail!("{}: its label is {other:?}; write true or false", row.place)
+                        }
+                    }
+                }
+            };
+            row.fields.extend(added.into_iter().map(|(name, text)| (name.into(), text.into())));
+        }
+        Ok(rows)
+    }
+}
+
+fn rotated_options(row: &Row, number: usize) -> Result<Vec<(&'static str, String)>> {
+    const COLUMNS: [&str; 4] =
+        ["Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3"];
+    const LETTERS: [&str; 4] = ["A", "B", "C", "D"];
+    // AISBench goes by position alone.
+    let cell = |index: usize| {
+        row.text(&[COLUMNS[index]]).or_else(|error| {
+            row.fields
+                .values()
+                .nth(8 + index)
+                .and_then(|own| own.as_str())
+                .map(Into::into)
+                .ok_or(error)
+        })
+    };
+    let mut options = (0..4).map(cell).collect::<Result<Vec<_>>>()?;
+    let right = options[0].clone();
+    options.rotate_left(number % 4);
+    let target = LETTERS[options.iter().position(|own| *own == right).unwrap_or_default()];
+    Ok(LETTERS.into_iter().zip(options).chain([("target", target.into())]).collect())
+}
+
+fn one_text(messages: &[Message]) -> Message {
+    let parts = messages.iter().map(|Message { role, content }| match role.as_str() {
+        "user" => content.clone(),
+        "assistant" => format!(" {content}\n\n"),
+        _ => format!("{content}\n\n"),
+    });
+    Message::new("user", parts.collect())
+}
+
+/// `{field}` is the row's field, and `{{field}}` stays as `{field}`. Other braces are text.
+pub(crate) fn fill(template: &str, row: &Row) -> Result<String> {
+    static FIELD: LazyLock<Regex> =
+        LazyLock::new(|| crate::grade::pattern(r"\{(\{[\pL_][\w -]*\})\}|\{([\pL_][\w -]*)\}"));
+    let (mut text, mut done) = (String::new(), 0);
+    for found in FIELD.captures_iter(template) {
+        let whole = found.get_match();
+        text += &template[done..whole.start()];
+        text += &found
+            .get(1)
+            .map_or_else(|| row.text(&[&found[2]]), |literal| Ok(literal.as_str().into()))?;
+        done = whole.end();
+    }
+    Ok(text + &template[done..])
+}

@@ -1,0 +1,152 @@
+//! Marks become a score.
+
+use serde::Serialize;
+
+use crate::{Answer, Definition, Grader, Mark, Protocol, Task};
+
+/// For 95% confidence.
+const Z: f64 = 1.959_963_984_540_054;
+
+/// What `score.json` holds.
+#[derive(Clone, Debug, Serialize)]
+pub struct Scores {
+    pub task: String,
+    pub protocol: &'static str,
+    pub model: String,
+    pub simulated: bool,
+    pub passed: bool,
+    pub reasons: Vec<String>,
+    pub warnings: Vec<String>,
+    /// One for each of the protocol's graders. The first is the headline.
+    pub scores: Vec<Score>,
+    /// How other protocols would mark these answers. Only under our own.
+    pub others: Vec<Disagreement>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Score {
+    pub name: String,
+    /// The sum of the next five.
+    pub asked: u64,
+    pub correct: u64,
+    pub wrong: u64,
+    pub truncated: u64,
+    pub unreadable: u64,
+    pub failed: u64,
+    pub unasked: u64,
+    pub percent: f64,
+    /// Wilson's, at 95%, in percent.
+    pub interval: [f64; 2],
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Disagreement {
+    pub protocol: String,
+    pub right_marked_wrong: u64,
+    pub wrong_marked_right: u64,
+}
+
+impl Score {
+    pub fn of(name: &str, marks: impl IntoIterator<Item = Mark>) -> Self {
+        let mut score = Self { name: name.into(), ..Self::default() };
+        for mark in marks {
+            score.asked += u64::from(mark != Mark::Unasked);
+            *match mark {
+                Mark::Correct => &mut score.correct,
+                Mark::Wrong => &mut score.wrong,
+                Mark::Truncated => &mut score.truncated,
+                Mark::Unreadable => &mut score.unreadable,
+                Mark::Failed => &mut score.failed,
+                Mark::Unasked => &mut score.unasked,
+            } += 1;
+        }
+        let (right, all) = (score.correct as f64, score.asked as f64);
+        score.percent = 100.0 * right / all.max(1.0);
+        let reach = Z * (right * (all - right) / all.max(1.0) + Z * Z / 4.0).sqrt();
+        score.interval = [-reach, reach]
+            .map(|side| (100.0 * (right + Z * Z / 2.0 + side) / (all + Z * Z)).clamp(0.0, 100.0));
+        score
+    }
+
+    /// To two decimals, with a tie going to the even digit, as AISBench prints it.
+    pub fn rounded(&self) -> f64 {
+        format!("{:.2}", self.percent).parse().unwrap_or(self.percent)
+    }
+}
+
+impl Scores {
+    pub(crate) fn of(definition: &Definition, answers: &[Answer]) -> Self {
+        let score = |grader: &Grader| {
+            Score::of(&grader.name, answers.iter().map(|answer| answer.mark(grader).1))
+        };
+        let scores = Vec::from_iter(definition.graders.iter().map(score));
+        let Score { asked, failed, unasked, unreadable, .. } = scores[0];
+        let lowest = scores.iter().map(|own| own.percent).fold(100.0, f64::min);
+        let mut reasons = Vec::new();
+        reasons.extend((unasked > 0).then(|| format!("{unasked} questions have not been asked")));
+        let allowed = definition.max_failure_rate;
+        reasons.extend(
+            (failed > 0 && (failed == asked || failed as f64 > allowed * asked as f64)).then(
+                || {
+                    format!(
+                        "{failed} of {asked} requests failed, and the limit is {:.1}%",
+                        allowed * 100.0
+                    )
+                },
+            ),
+        );
+        reasons.extend(definition.min_score.filter(|least| lowest < least * 100.0 - 1e-9).map(
+            |least| {
+                format!("the score is {lowest:.2}%, and must be at least {:.2}%", least * 100.0)
+            },
+        ));
+        let cut = answers.iter().filter(|answer| answer.is_truncated()).count();
+        let first_failure = answers.iter().find_map(Answer::failure);
+        let mut warnings = definition.notes.clone();
+        warnings.extend(first_failure.map(|failure| {
+            format!(
+                "{failed} requests failed and count against the score, such as: {:.200}",
+                failure.message
+            )
+        }));
+        warnings.extend((cut > 0).then(|| format!("{cut} replies reached the cap of {} tokens; raise it, most of all for a reasoning model.", definition.max_tokens)));
+        warnings.extend((unreadable * 10 > asked).then(|| format!("{unreadable} replies have no answer in the form that was asked for; read them in answers.jsonl.")));
+        Self {
+            task: definition.task.clone(),
+            protocol: definition.protocol.name(),
+            model: definition.model.clone(),
+            simulated: definition.simulated,
+            passed: reasons.is_empty(),
+            reasons,
+            warnings,
+            scores,
+            others: disagreements(definition, answers),
+        }
+    }
+}
+
+fn disagreements(definition: &Definition, answers: &[Answer]) -> Vec<Disagreement> {
+    let ours = Task::builtin(&definition.task, Protocol::Tokendyno).ok().flatten();
+    if ours.is_none_or(|task| task.graders != definition.graders) {
+        return Vec::new();
+    }
+    let tasks = [Protocol::Aisbench, Protocol::LmEval, Protocol::Inferencex]
+        .into_iter()
+        .filter_map(|protocol| Task::builtin(&definition.task, protocol).ok()?);
+    let compare = |protocol: Protocol, grader: &Grader| {
+        let pairs = Vec::from_iter(answers.iter().map(|answer| {
+            [&definition.graders[0], grader].map(|own| answer.mark(own).1 == Mark::Correct)
+        }));
+        let count = |pair| pairs.iter().filter(|own| **own == pair).count() as u64;
+        Disagreement {
+            protocol: format!("{} {}", protocol.name(), grader.name).replace(" accuracy", ""),
+            right_marked_wrong: count([true, false]),
+            wrong_marked_right: count([false, true]),
+        }
+    };
+    tasks
+        .flat_map(|task| {
+            Vec::from_iter(task.graders.iter().map(|grader| compare(task.protocol, grader)))
+        })
+        .collect()
+}

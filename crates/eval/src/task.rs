@@ -1,0 +1,241 @@
+//! What is asked, from which data, and how it is graded.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokendyno_hub::Name;
+use tokendyno_plan::file::{Document, nearest};
+
+use crate::rows::{self, Row};
+use crate::{Comparison, Extraction, Grader, Message, Reasoning, TASKS};
+
+/// Whose prompts, request fields and grading are used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    #[default]
+    #[serde(alias = "default")]
+    Tokendyno,
+    Aisbench,
+    LmEval,
+    Inferencex,
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tokendyno => "tokendyno",
+            Self::Aisbench => "aisbench",
+            Self::LmEval => "lm-eval",
+            Self::Inferencex => "inferencex",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Task {
+    pub name: String,
+    pub protocol: Protocol,
+    /// The first gives the score.
+    pub graders: Vec<Grader>,
+    /// Examples drawn from the training rows for each question.
+    pub shots: usize,
+    pub max_tokens: Option<u32>,
+    pub body: Map<String, Value>,
+    pub(crate) set: Set,
+    /// Templates, in which `{field}` stands for a row's field.
+    pub(crate) prompt: String,
+    pub(crate) answer: String,
+    /// Messages before each question.
+    pub(crate) opening: Vec<Message>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Set {
+    Gsm8k,
+    Aime2024,
+    Aime2025,
+    Gpqa,
+    BoolQ,
+    Own(PathBuf),
+}
+
+/// Where a task's files are.
+#[derive(Clone)]
+pub enum Source {
+    /// The dataset's public home, or what the task's file names.
+    Home,
+    /// A file, or a folder.
+    Local(PathBuf),
+    Hub(Name),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TaskFile {
+    name: Option<String>,
+    #[serde(alias = "data")]
+    dataset: PathBuf,
+    system: Option<String>,
+    prompt: String,
+    answer: String,
+    #[serde(alias = "extraction")]
+    extract: Extraction,
+    #[serde(alias = "comparison")]
+    compare: Option<Comparison>,
+    max_tokens: Option<std::num::NonZeroU32>,
+    #[serde(default)]
+    extra_body: Map<String, Value>,
+}
+
+impl Task {
+    /// A built-in task by its name or by AISBench's, or the user's own by its file.
+    pub fn find(name: &str, protocol: Option<Protocol>) -> Result<Self> {
+        if Path::new(name).is_file() {
+            ensure!(
+                protocol.unwrap_or_default() == Protocol::default(),
+                "a task's file is its own protocol; leave out --protocol"
+            );
+            return Self::read(Path::new(name));
+        }
+        if let Some(task) = Self::of_aisbench(name) {
+            ensure!(
+                protocol.is_none_or(|given| given == task.protocol),
+                "{name} is AISBench's; leave out --protocol"
+            );
+            return Ok(task);
+        }
+        let plain = name.to_lowercase().replace(['-', '_'], "");
+        Self::builtin(plain.trim_end_matches("diamond"), protocol.unwrap_or_default())?.ok_or_else(|| {
+            let hint = nearest(&plain, &TASKS).map(|own| format!("did you mean {own}? ")).unwrap_or_default();
+            anyhow!("there is no task or file {name:?}; {hint}Give one of {}, or a task's YAML file", TASKS.join(", "))
+        })
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let file = Document::read(path)?.versioned()?;
+        let own: TaskFile = file.typed()?;
+        let usual =
+            if own.extract == Extraction::Number { Comparison::Number } else { Comparison::Exact };
+        let grader = Grader {
+            name: "accuracy".into(),
+            reasoning: Reasoning::Removed,
+            extract: own.extract,
+            compare: own.compare.unwrap_or(usual),
+        };
+        grader.check().map_err(|problem| file.fault(&["extract"], &problem))?;
+        Ok(Self {
+            name: own
+                .name
+                .unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into()),
+            protocol: Protocol::Tokendyno,
+            graders: vec![grader],
+            shots: 0,
+            max_tokens: own.max_tokens.map(u32::from),
+            body: own.extra_body,
+            set: Set::Own(file.locate(&own.dataset)),
+            prompt: own.prompt,
+            // A bare name is the field of that name.
+            answer: if own.answer.contains('{') {
+                own.answer
+            } else {
+                format!("{{{}}}", own.answer)
+            },
+            opening: Vec::from_iter(own.system.map(|text| Message::new("system", text))),
+        })
+    }
+
+    /// The files of the questions or, with `is_training`, of the examples. They are fetched if need be.
+    pub fn files(&self, source: &Source, is_training: bool) -> Result<Vec<PathBuf>> {
+        let (names, home, at_home) = self.set.places(is_training);
+        match (source, &self.set) {
+            (Source::Home, Set::Own(path)) => self.files(&Source::named(path)?, false),
+            (Source::Home, _) => {
+                let fetch = |file: &&str| Ok(tokendyno_hub::dataset_file(&home.parse()?, file)?);
+                at_home
+                    .iter()
+                    .map(fetch)
+                    .collect::<Result<_>>()
+                    .map_err(|error| anyhow!("{error}; or give a copy of the dataset with --data"))
+            }
+            (Source::Hub(name), _) => {
+                let named = name.path().filter(|_| !is_training).or(names.first().copied());
+                let file =
+                    named.ok_or_else(|| anyhow!("{name} names no file; add /FILE to the id"))?;
+                Ok(vec![tokendyno_hub::dataset_file(name, file)?])
+            }
+            (Source::Local(path), _) if path.is_file() && !is_training => Ok(vec![path.clone()]),
+            (Source::Local(path), set) => {
+                ensure!(
+                    path.exists(),
+                    "there is no {}; give the dataset's file or folder",
+                    path.display()
+                );
+                let folder = if path.is_file() { path.with_file_name("") } else { path.clone() };
+                let own = if let Set::Own(file) = set { file.file_name() } else { None };
+                let names = Vec::from_iter(names.iter().map(Path::new).chain(own.map(Path::new)));
+                let cloned = Vec::from_iter(at_home.iter().map(|file| folder.join(file)));
+                match names.iter().map(|name| folder.join(name)).find(|file| file.is_file()) {
+                    Some(file) => Ok(vec![file]),
+                    None if cloned.first().is_some_and(|file| file.is_file()) => Ok(cloned),
+                    None => bail!(
+                        "{} has no {}; give the folder that holds it",
+                        folder.display(),
+                        names[0].display()
+                    ),
+                }
+            }
+        }
+    }
+
+    pub(crate) fn rows(&self, source: &Source, is_training: bool) -> Result<Vec<Row>> {
+        let files = self.files(source, is_training)?;
+        Ok(files.iter().map(|file| rows::read(file)).collect::<Result<Vec<_>>>()?.concat())
+    }
+}
+
+impl Source {
+    /// A path, or a hub's name with its prefix.
+    pub fn named(given: &Path) -> Result<Self> {
+        Ok(match given.to_str().filter(|name| Name::is_explicit(name) && !given.exists()) {
+            Some(name) => Self::Hub(name.parse()?),
+            None => Self::Local(given.into()),
+        })
+    }
+}
+
+impl Set {
+    /// The file's names in a folder, AISBench's first; the public home; and the files there.
+    fn places(
+        &self,
+        is_training: bool,
+    ) -> (&'static [&'static str], &'static str, &'static [&'static str]) {
+        match self {
+            Self::Gsm8k if is_training => {
+                (&["train.jsonl"], "hf:openai/gsm8k", &["main/train-00000-of-00001.parquet"])
+            }
+            Self::Gsm8k => {
+                (&["test.jsonl"], "hf:openai/gsm8k", &["main/test-00000-of-00001.parquet"])
+            }
+            Self::Aime2024 => (
+                &["aime.jsonl", "aime2024.jsonl"],
+                "hf:HuggingFaceH4/aime_2024",
+                &["data/train-00000-of-00001.parquet"],
+            ),
+            Self::Aime2025 => (
+                &["aime2025.jsonl"],
+                "hf:opencompass/AIME2025",
+                &["aime2025-I.jsonl", "aime2025-II.jsonl"],
+            ),
+            Self::Gpqa => (&["gpqa_diamond.csv"], "hf:Idavidrein/gpqa", &["gpqa_diamond.csv"]),
+            Self::BoolQ => (
+                &["BoolQ/val.jsonl", "val.jsonl"],
+                "hf:google/boolq",
+                &["data/validation-00000-of-00001.parquet"],
+            ),
+            Self::Own(_) => (&[], "", &[]),
+        }
+    }
+}

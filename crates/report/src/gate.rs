@@ -1,0 +1,116 @@
+//! A gate's result, for people and for CI.
+
+use tokendyno_record::{CaseResult, GateResult};
+
+use crate::markup::{Table, markdown, xml};
+use crate::text::Lines;
+use crate::{counted, printable};
+
+const STAND_IN: &str = "a stand-in dataset, so it is not comparable with the baseline";
+
+fn label(gate: &GateResult, case: &CaseResult) -> String {
+    if gate.cases.iter().all(|own| own.test == case.test) {
+        case.name.clone()
+    } else {
+        format!("{}/{}", case.test, case.name)
+    }
+}
+
+fn measured(case: &CaseResult) -> String {
+    case.value.map(|value| format!("{value:.2} {}", case.unit)).unwrap_or_default()
+}
+
+pub(crate) fn table(gate: &GateResult) -> Table {
+    let row = |case: &CaseResult| {
+        let failures = if case.requests == 0 {
+            String::new()
+        } else {
+            format!("{} of {}", case.failed_requests, case.requests)
+        };
+        vec![
+            label(gate, case),
+            case.status().into(),
+            case.kind.clone(),
+            measured(case),
+            case.rule.clone(),
+            failures,
+        ]
+    };
+    Table::new(
+        &["Case", "Result", "Kind", "Measured", "Must be", "Failed requests"],
+        gate.cases.iter().map(row),
+    )
+}
+
+pub(crate) fn remarks(gate: &GateResult) -> Vec<String> {
+    let of_cases = gate.cases.iter().flat_map(|case| {
+        let all = case
+            .reasons
+            .iter()
+            .chain(&case.notes)
+            .map(String::as_str)
+            .chain(case.stand_in.then_some(STAND_IN));
+        all.map(|text| format!("{}: {text}", label(gate, case)))
+    });
+    let simulated = gate.simulated.then(|| {
+        "The server is simulated, so these figures describe no real model or hardware.".into()
+    });
+    of_cases.chain(gate.warnings.iter().cloned()).chain(simulated).collect()
+}
+
+pub(crate) fn verdict(gate: &GateResult) -> String {
+    let passed = gate.cases.iter().filter(|case| case.passed).count();
+    format!(
+        "{}: {passed} of {} passed",
+        if gate.passed { "passed" } else { "FAILED" },
+        counted(gate.cases.len() as u64, "case")
+    )
+}
+
+pub fn render_gate(gate: &GateResult) -> String {
+    let mut lines = Lines(table(gate).console());
+    lines.blank();
+    remarks(gate).iter().for_each(|remark| lines.labelled("Note", printable(remark)));
+    lines.labelled("Verdict", verdict(gate));
+    lines.0
+}
+
+pub fn gate_markdown(gate: &GateResult) -> String {
+    let remarks =
+        String::from_iter(remarks(gate).iter().map(|remark| format!("- {}\n", markdown(remark))));
+    format!(
+        "## {}\n\n**{}**\n\n{}\n{remarks}",
+        markdown(&gate.name),
+        verdict(gate),
+        table(gate).markdown()
+    )
+}
+
+pub fn gate_junit(gate: &GateResult) -> String {
+    let case = |case: &CaseResult| {
+        let outcome = match (case.pending, case.passed) {
+            (true, _) => "<error message=\"not run\"/>".into(),
+            (_, true) => String::new(),
+            _ => format!("<failure message=\"{}\"/>", xml(&case.reasons.join("; "))),
+        };
+        let said = [format!("{}; must be {}", measured(case), case.rule)]
+            .into_iter()
+            .chain(case.notes.clone())
+            .chain(case.stand_in.then(|| STAND_IN.into()));
+        format!(
+            "    <testcase classname=\"{}\" name=\"{}\" time=\"{:.3}\">{outcome}<system-out>{}</system-out></testcase>\n",
+            xml(&case.test),
+            xml(&case.name),
+            case.seconds,
+            xml(&Vec::from_iter(said).join("; "))
+        )
+    };
+    let errors = gate.cases.iter().filter(|case| case.pending).count();
+    let failures = gate.cases.iter().filter(|case| !case.passed).count() - errors;
+    format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"{}\" tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\">\n{}  </testsuite>\n</testsuites>\n",
+        xml(&gate.name),
+        gate.cases.len(),
+        String::from_iter(gate.cases.iter().map(case))
+    )
+}

@@ -1,0 +1,73 @@
+//! Keeps the text of users and servers from acting as markup.
+
+use crate::printable;
+
+/// For HTML, SVG and XML, in content and in attributes.
+pub(crate) fn xml(text: &str) -> String {
+    let escape = |character| match character {
+        '&' | '<' | '>' | '"' | '\'' => format!("&#{};", character as u32),
+        '\u{fffe}' | '\u{ffff}' => '\u{fffd}'.into(),
+        _ => String::from(character),
+    };
+    printable(text).chars().map(escape).collect()
+}
+
+pub(crate) fn markdown(text: &str) -> String {
+    let escape = |character| match character {
+        '&' => "&amp;".into(),
+        '<' => "&lt;".into(),
+        '>' => "&gt;".into(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '!' | '$' | '@' => {
+            format!("\\{character}")
+        }
+        _ => String::from(character),
+    };
+    String::from_iter(printable(text).chars().map(escape)).replace("://", "\\://")
+}
+
+/// A header, and rows of plain text.
+pub(crate) struct Table {
+    pub head: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+        Self {
+            head: head.iter().map(ToString::to_string).collect(),
+            rows: rows.into_iter().collect(),
+        }
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |row: &Vec<String>| {
+            format!("| {} |\n", Vec::from_iter(row.iter().map(|cell| markdown(cell))).join(" | "))
+        };
+        line(&self.head)
+            + &"|---".repeat(self.head.len())
+            + "|\n"
+            + &String::from_iter(self.rows.iter().map(line))
+    }
+
+    pub fn console(&self) -> String {
+        let rows = Vec::from_iter(
+            std::iter::once(&self.head)
+                .chain(&self.rows)
+                .map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell)))),
+        );
+        let widths =
+            Vec::from_iter((0..self.head.len()).map(|column| {
+                rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+            }));
+        let line = |row: &Vec<String>| {
+            format!(
+                "{}\n",
+                String::from_iter(
+                    row.iter().zip(&widths).map(|(cell, width)| format!("{cell:<width$}  "))
+                )
+                .trim_end()
+            )
+        };
+        rows.iter().map(line).collect()
+    }
+}

@@ -1,0 +1,200 @@
+//! Checks every case of a gate, runs them in order, and keeps its files up to date.
+
+mod case;
+mod datasets;
+
+use std::fs;
+use std::time::Instant;
+
+use anyhow::Result;
+use tokendyno_compat::aisbench;
+use tokendyno_compat::nightly::{self, GateFile, Test, TtftComparison};
+use tokendyno_files::{file_name, write_under};
+use tokendyno_record::{CaseResult, CheckStatus, GateResult, RunDirectory};
+use tokendyno_report::{gate_junit, gate_markdown, printable, render_gate};
+
+use self::case::Checked;
+pub use self::case::kind_and_unit;
+pub use self::datasets::Datasets;
+use crate::preflight::{Checklist, Loaded, Order};
+use crate::{Exit, output, signals};
+
+pub struct Gate<'a> {
+    file: &'a GateFile,
+    order: Order,
+    tests: Vec<(&'a Test, Vec<Checked<'a>>)>,
+    loaded: Loaded,
+}
+
+impl<'a> Gate<'a> {
+    pub fn check(file: &'a GateFile, order: Order, mut datasets: Datasets) -> Result<Self> {
+        RunDirectory::check_vacant(&order.out, order.overwrite)?;
+        let (mut list, mut loaded, mut tests, mut folders) =
+            (Checklist::default(), Loaded::default(), Vec::new(), Vec::new());
+        'all: for test in &file.tests {
+            let mut cases = Vec::new();
+            for case in &test.cases {
+                let mut folder = format!("cases/{}", file_name(&case.name));
+                while folders.contains(&folder) {
+                    folder += &format!("-{}", folders.len() + 1);
+                }
+                folders.push(folder.clone());
+                let mut own = Order {
+                    out: order.out.join(&folder),
+                    overwrite: true,
+                    announces: false,
+                    ..order.clone()
+                };
+                if own.plan.target.models.is_empty() {
+                    own.plan.target.models.extend(test.model.clone());
+                }
+                match Checked::new(case, own, &mut datasets, &mut loaded) {
+                    Ok(mut checked) => {
+                        (checked.result.test, checked.result.folder) =
+                            (test.name.clone(), Some(folder));
+                        cases.push(checked);
+                    }
+                    Err(error) => {
+                        list.add("case", CheckStatus::Failed, format!("{}: {error:#}", case.name));
+                        // Each later case would wait as long for the same server.
+                        if error
+                            .downcast_ref::<Checklist>()
+                            .is_some_and(|own| own.failures().any(|check| check.name == "server"))
+                        {
+                            break 'all;
+                        }
+                    }
+                }
+            }
+            tests.push((test, cases));
+        }
+        if list.has_failed() { Err(list.into()) } else { Ok(Self { file, order, tests, loaded }) }
+    }
+
+    pub fn run(mut self, name: &str, as_json: bool) -> Result<Exit> {
+        let out = self.order.out.clone();
+        let _lock = tokendyno_files::lock_folder(&out, ".gate.lock", "gate")?;
+        if out.join("gate.json").exists() {
+            ["cases", "outputs", "benchmark_results"]
+                .iter()
+                .map(|old| out.join(old))
+                .filter(|old| old.exists())
+                .try_for_each(fs::remove_dir_all)?;
+        }
+        signals::catch()?;
+        let version = tokendyno_http::Server::of(
+            &self.order.plan.target.url,
+            &self.order.plan.target,
+            &self.order.secrets,
+        )
+        .version()
+        .unwrap_or_default();
+        let places = Vec::from_iter(
+            self.tests
+                .iter()
+                .enumerate()
+                .flat_map(|(test, (_, cases))| (0..cases.len()).map(move |case| (test, case))),
+        );
+        let (mut result, mut second) = (self.write(name, &version)?, 0);
+        for (number, &(test, case)) in
+            places.iter().enumerate().take_while(|_| !signals::have_come())
+        {
+            let (checked, began) = (&mut self.tests[test].1[case], Instant::now());
+            output::status(&format!(
+                "Case {} of {}: {}",
+                number + 1,
+                places.len(),
+                printable(&checked.result.name)
+            ));
+            // Each case has a folder of its own, named by a time.
+            second = jiff::Timestamp::now().as_second().max(second + 1);
+            match checked.run(&aisbench::folder(&out, second), &mut self.loaded) {
+                Ok(console) if as_json => output::status(&console),
+                Ok(console) => output::result(&(console + "\n")),
+                Err(error) => checked.result.reasons.push(format!("{error:#}")),
+            }
+            let own = &mut checked.result;
+            (own.pending, own.seconds) = (signals::have_come(), began.elapsed().as_secs_f64());
+            own.passed = own.reasons.is_empty() && !own.pending;
+            result = self.write(name, &version)?;
+        }
+        output::result(&match as_json {
+            true => RunDirectory::file_text(&result),
+            false => format!(
+                "{}{:<12}{}\n",
+                render_gate(&result),
+                "Results",
+                printable(&out.to_string_lossy())
+            ),
+        });
+        Ok(if signals::have_come() { Exit::Interrupted } else { Exit::of(result.passed) })
+    }
+
+    fn write(&self, name: &str, version: &str) -> Result<GateResult> {
+        let (out, mut result) = (
+            &self.order.out,
+            GateResult {
+                name: name.into(),
+                warnings: self.file.warnings.clone(),
+                ..GateResult::default()
+            },
+        );
+        result.warnings.extend((self.tests.len() > 1).then(|| "The file's tests each have their own server command, and all ran on one server; pick one with --case.".into()));
+        for (test, cases) in &self.tests {
+            let own = Vec::from_iter(
+                cases
+                    .iter()
+                    .map(|case| case.result.clone())
+                    .chain(test.comparisons.iter().map(|rule| compare(test, rule, cases))),
+            );
+            let metrics =
+                Vec::from_iter(cases.iter().map(|case| (case.metrics.clone(), case.result.passed)));
+            let stored = &cases[0].ready.stored;
+            let mut job = nightly::job_report(
+                test,
+                &stored.plan.target.models[0],
+                version,
+                &metrics,
+                own.iter().all(|case| case.passed),
+            );
+            job["tokendyno"] = serde_json::json!({ "simulated": stored.simulated, "cases": own });
+            write_under(
+                &out.join("benchmark_results"),
+                &format!("{}.json", nightly::job_name(test, self.tests.len() == 1)),
+                format!("{job:#}\n"),
+            )?;
+            result.simulated |= stored.simulated;
+            result.cases.extend(own);
+        }
+        result.passed = result.cases.iter().all(|case| case.passed);
+        write_under(out, "gate.json", RunDirectory::file_text(&result))?;
+        write_under(out, "junit.xml", gate_junit(&result))?;
+        write_under(out, "summary.md", gate_markdown(&result))?;
+        Ok(result)
+    }
+}
+
+fn compare(test: &Test, rule: &TtftComparison, cases: &[Checked]) -> CaseResult {
+    let both = [&rule.target, &rule.baseline]
+        .map(|name| cases.iter().find(|case| case.result.name == *name));
+    let [target, baseline] = both.map(|case| case?.ttft_ms);
+    let pending = both.iter().flatten().any(|case| case.result.pending);
+    let passed = !pending
+        && target.zip(baseline).is_some_and(|(target, baseline)| rule.holds(target, baseline));
+    let reason = target.zip(baseline).map_or("a case has no TTFT".into(), |(time, _)| {
+        format!("the mean TTFT is {time} ms, and must be {}", rule.rule(baseline))
+    });
+    CaseResult {
+        test: test.name.clone(),
+        name: format!("TTFT of {} against {}", rule.target, rule.baseline),
+        kind: "comparison".into(),
+        pending,
+        passed,
+        value: target,
+        unit: "ms".into(),
+        rule: rule.rule(baseline),
+        reasons: Vec::from_iter((!passed && !pending).then_some(reason)),
+        stand_in: both.iter().flatten().any(|case| case.result.stand_in),
+        ..CaseResult::default()
+    }
+}
