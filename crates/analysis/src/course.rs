@@ -25,6 +25,10 @@ pub struct Step {
     /// Credited at a reply's first output.
     pub input_tokens: f64,
     pub output_tokens: f64,
+    /// In any way.
+    pub(crate) ended: u64,
+    /// The times of the ends, less those of the sends. With the counts it gives the time in flight.
+    pub(crate) moment_s: f64,
 }
 
 /// From when the first wave of requests had ended to the last send, so without ramp and drain.
@@ -52,6 +56,8 @@ impl Step {
             failed: sum.failed + step.failed,
             input_tokens: sum.input_tokens + step.input_tokens,
             output_tokens: sum.output_tokens + step.output_tokens,
+            ended: sum.ended + step.ended,
+            moment_s: sum.moment_s + step.moment_s,
         })
     }
 }
@@ -65,6 +71,10 @@ impl Course {
         let sent = times.sent_ns.unwrap_or(times.due_ns);
         self.last_send_ns = self.last_send_ns.max(sent);
         self.at(sent).sent += 1;
+        self.at(sent).moment_s -= sent as f64 / 1e9;
+        let end = self.at(times.ended_ns.max(sent));
+        (end.ended, end.moment_s) =
+            (end.ended + 1, end.moment_s + times.ended_ns.max(sent) as f64 / 1e9);
         if let Outcome::Failed(_) = outcome {
             self.at(times.ended_ns).failed += 1;
             return;
@@ -102,6 +112,11 @@ impl Course {
             self.steps.resize(index + 1, Step::default());
         }
         &mut self.steps[index]
+    }
+
+    pub(crate) fn within(&self, window: Steady) -> &[Step] {
+        let index = |seconds: f64| (seconds * 1e9 / self.step_ns as f64).round() as usize;
+        &self.steps[index(window.start_s)..index(window.start_s + window.window_s)]
     }
 
     /// `wave` is how many requests must have ended. Absent if that leaves under a second.

@@ -1,9 +1,14 @@
 //! Records become metrics, warnings and a verdict. Every figure is a function of the run directory.
 
+mod compare;
+mod confidence;
+mod cost;
 mod course;
+mod details;
 mod history;
 mod pace;
 mod request;
+mod rolling;
 mod samples;
 mod server;
 mod summary;
@@ -14,11 +19,16 @@ mod warnings;
 
 use tokendyno_record::RunDirectory;
 
+pub use compare::{Change, Comparison, Judgement, PointChanges, Side, Tolerance};
+pub use confidence::{Estimate, Estimates, METRICS, Metric};
+pub use cost::Cost;
 pub use course::{Course, Steady, Step};
+pub use details::{Bar, Curve, Details, Point};
 pub use history::{History, Series, Window};
 pub use request::{RequestMetrics, TokenSource};
+pub use rolling::Rolling;
 pub use samples::{Distribution, PercentileMethod, Samples};
-pub use server::{Level, ServerFigures};
+pub use server::{EngineTime, Level, ServerFigures};
 pub use summary::{
     CacheRates, ClientAudit, FailureGroup, Goodput, Latencies, OpenLoop, RequestCounts, Summary,
     Throughput, TokenCounts, WarmupCounts,
@@ -37,8 +47,10 @@ pub fn summarize(run: &RunDirectory) -> Result<Summary, tokendyno_record::Error>
     }
     let mut summary = tally.summarize(&plan, facts.as_ref(), records.skipped_torn_line());
     if let Some(window) = facts.as_ref().and_then(Window::measured) {
-        summary.server = server::derive(run, &plan.plan, window, &mut summary.warnings)?;
+        summary.server =
+            server::derive(run, &plan.plan, window, &mut summary.warnings, &mut summary.details)?;
     }
+    summary.cost = Cost::of(&summary, plan.plan.hardware);
     Ok(summary)
 }
 

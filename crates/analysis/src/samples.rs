@@ -15,6 +15,8 @@ pub struct Distribution {
     pub p99: f64,
     pub max: f64,
     pub method: PercentileMethod,
+    /// The percentiles that even the largest sample would not bound at 95% confidence.
+    pub too_few_for: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -87,6 +89,29 @@ impl Samples {
         }
     }
 
+    /// Quantiles and their milliseconds, closer together in the tail, as far out as the samples reach.
+    pub(crate) fn tail(&mut self) -> crate::Curve {
+        self.exact.sort_unstable();
+        let rarities = (0..)
+            .map(|step| 10f64.powf(f64::from(step) / 12.0))
+            .take_while(|&rarity| rarity < self.count as f64);
+        let quantiles = Vec::from_iter(
+            rarities
+                .chain((self.count > 1).then_some(self.count as f64))
+                .map(|rarity| 1.0 - 1.0 / rarity),
+        );
+        let at = |quantile: f64| match self.histogram {
+            Some(_) => self.quantile(quantile),
+            None => self.exact[(quantile * (self.exact.len() - 1) as f64).round() as usize] as f64,
+        };
+        quantiles
+            .iter()
+            .copied()
+            .zip(quantiles.iter().copied().map(at))
+            .map(|(quantile, ns)| [quantile, ns / 1e6])
+            .collect()
+    }
+
     /// Of the population: it divides by the count.
     pub fn deviation(&self) -> f64 {
         let count = self.count.max(1) as f64;
@@ -107,6 +132,11 @@ impl Samples {
             p95,
             p99,
             max: max as f64 / unit,
+            too_few_for: [("p50", 5), ("p90", 29), ("p95", 59), ("p99", 299)]
+                .into_iter()
+                .filter(|(_, needed)| self.count < *needed)
+                .map(|(name, _)| name)
+                .collect(),
             method: if self.histogram.is_none() {
                 PercentileMethod::Linear
             } else {

@@ -27,6 +27,18 @@ pub struct ServerFigures {
     pub paused: Option<Level>,
     pub speculative_acceptance_rate: Option<f64>,
     pub speculative_acceptance_length: Option<f64>,
+    /// The mean of the sum over GPUs, and the peak of any one.
+    pub power_w: Option<Level>,
+    pub time_ms: EngineTime,
+}
+
+/// Means over the requests that ended.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct EngineTime {
+    pub queue: Option<f64>,
+    pub prefill: Option<f64>,
+    pub decode: Option<f64>,
+    pub whole: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -55,10 +67,15 @@ enum Term {
     AcceptedTokens,
     AcceptanceRate,
     AcceptanceLength,
+    Power,
+    QueueTime,
+    PrefillTime,
+    DecodeTime,
+    WholeTime,
 }
 
 /// Each term's names, in order of preference. An endpoint counts only under the first that it has.
-const NAMES: [(Term, &[&str]); 18] = [
+const NAMES: [(Term, &[&str]); 23] = [
     (
         Term::KvUse,
         &[
@@ -117,6 +134,36 @@ const NAMES: [(Term, &[&str]); 18] = [
     ),
     (Term::AcceptanceRate, &["sglang:spec_accept_rate"]),
     (Term::AcceptanceLength, &["sglang:spec_accept_length"]),
+    (
+        Term::Power,
+        &[
+            "DCGM_FI_DEV_POWER_USAGE",
+            "gpu_package_power",
+            "amd_gpu_package_power",
+            "gpu_average_package_power",
+            "amd_gpu_average_package_power",
+            "gpu_power_usage",
+            "amd_gpu_power_usage",
+        ],
+    ),
+    (
+        Term::QueueTime,
+        &[
+            "vllm:request_queue_time_seconds",
+            "sglang:queue_time_seconds",
+            "trtllm_request_queue_time_seconds",
+        ],
+    ),
+    (Term::PrefillTime, &["vllm:request_prefill_time_seconds"]),
+    (Term::DecodeTime, &["vllm:request_decode_time_seconds"]),
+    (
+        Term::WholeTime,
+        &[
+            "vllm:e2e_request_latency_seconds",
+            "sglang:e2e_request_latency_seconds",
+            "trtllm_e2e_request_latency_seconds",
+        ],
+    ),
 ];
 
 /// The increases of counters, or the means of gauges, over some series.
@@ -125,6 +172,45 @@ struct Sum {
     total: f64,
     peak: f64,
     series: u32,
+    /// A histogram's count, where `total` is its sum.
+    observations: f64,
+}
+
+/// The gauges that are charted, and how many times are taken of each.
+const CHARTED: [(Term, &str); 4] = [
+    (Term::KvUse, "KV use"),
+    (Term::Running, "running"),
+    (Term::Waiting, "waiting"),
+    (Term::Power, "power"),
+];
+const MOMENTS: usize = 240;
+
+/// Adds an endpoint's series to the sum of those so far.
+fn add_trends(history: &History, details: &mut crate::Details) {
+    for (term, label) in CHARTED {
+        for series in series_of(history, NAMES[term as usize].1) {
+            let moments = (1..=MOMENTS)
+                .map(|index| [details.end_s * index as f64 / MOMENTS as f64, f64::NAN]);
+            for [time, sum] in details.trends.entry(label).or_insert_with(|| moments.collect()) {
+                let known = history
+                    .times
+                    .partition_point(|&own| own <= details.origin_unix_ns + (*time * 1e9) as u64);
+                let level = known.checked_sub(1).map_or(f64::NAN, |last| series.at(last));
+                *sum = if sum.is_nan() { level } else { *sum + level.max(0.0) };
+            }
+        }
+    }
+}
+
+fn series_of<'a>(
+    history: &'a History,
+    names: &[&'a str],
+) -> impl Iterator<Item = &'a crate::Series> {
+    let present = names
+        .iter()
+        .copied()
+        .find(|name| history.series.iter().any(|series| series.name.family() == *name));
+    history.series.iter().filter(move |series| Some(series.name.family()) == present)
 }
 
 pub(crate) fn derive(
@@ -132,9 +218,12 @@ pub(crate) fn derive(
     plan: &Plan,
     window: Window,
     warnings: &mut Vec<Warning>,
+    details: &mut crate::Details,
 ) -> Result<Option<ServerFigures>, Error> {
-    let is_wanted =
-        |name: &SeriesName| NAMES.iter().any(|(_, names)| names.contains(&name.family()));
+    let is_wanted = |name: &SeriesName| {
+        !name.name.ends_with("_bucket")
+            && NAMES.iter().any(|(_, names)| names.contains(&name.family()))
+    };
     let (mut sums, mut endpoints, mut troubles) = ([Sum::default(); NAMES.len()], 0, Vec::new());
     for (index, url) in plan.metrics_urls().iter().enumerate() {
         let history = History::read(run, index, is_wanted)?;
@@ -148,8 +237,16 @@ pub(crate) fn derive(
         troubles
             .extend((history.resets > 0).then(|| format!("the counters of {url} started again")));
         endpoints += u32::from(!history.times.is_empty());
+        add_trends(&history, details);
         NAMES.iter().for_each(|(term, names)| sums[*term as usize].add(&history, names, window));
     }
+    let engines = f64::from(sums[Term::KvUse as usize].series.max(1));
+    details
+        .trends
+        .get_mut("KV use")
+        .into_iter()
+        .flatten()
+        .for_each(|[_, sum]| *sum *= 100.0 / engines);
     if !troubles.is_empty() {
         warnings.push(Warning {
             kind: WarningKind::ServerMetrics,
@@ -162,13 +259,11 @@ pub(crate) fn derive(
 
 impl Sum {
     fn add(&mut self, history: &History, names: &[&str], window: Window) {
-        let of = |name| history.series.iter().filter(move |series| series.name.family() == name);
-        let Some(name) = names.iter().copied().find(|name| of(*name).next().is_some()) else {
-            return;
-        };
         let scrapes = history.within(window);
-        for series in of(name) {
-            if series.name.kind != MetricKind::Gauge {
+        for series in series_of(history, names) {
+            if series.name.kind == MetricKind::Histogram && series.name.name.ends_with("_count") {
+                self.observations += series.increase(scrapes.clone());
+            } else if series.name.kind != MetricKind::Gauge {
                 (self.total, self.series) =
                     (self.total + series.increase(scrapes.clone()), self.series + 1);
             } else if let levels @ [_, ..] = &series.levels(scrapes.clone()).collect::<Vec<_>>()[..]
@@ -192,8 +287,16 @@ fn figures(sums: &[Sum], endpoints: u32) -> ServerFigures {
     // SGLang shows these gauges as 0 when it does not speculate.
     let gauge = |term| averaged(term).map(|level| level.mean).filter(|&mean| mean > 0.0);
     let queries = total(Term::Queries).map(|queries| queries + total(Term::Misses).unwrap_or(0.0));
+    let time = |term| ratio(term, known(term).map(|sum| sum.observations / 1e3));
     ServerFigures {
         endpoints,
+        power_w: summed(Term::Power).filter(|own| own.mean > 0.0),
+        time_ms: EngineTime {
+            queue: time(Term::QueueTime),
+            prefill: time(Term::PrefillTime),
+            decode: time(Term::DecodeTime),
+            whole: time(Term::WholeTime),
+        },
         kv_use: averaged(Term::KvUse),
         running: summed(Term::Running),
         waiting: summed(Term::Waiting),

@@ -33,6 +33,38 @@ pub struct Summary {
     pub client: ClientAudit,
     /// From the server's own metrics, if any could be scraped.
     pub server: Option<ServerFigures>,
+    /// The main figures again, each with its interval.
+    pub confidence: crate::Estimates,
+    /// Only with a count of GPUs, a price or a power exporter.
+    pub cost: Option<crate::Cost>,
+    #[serde(skip)]
+    pub details: crate::Details,
+}
+
+impl Summary {
+    /// The mean request's milliseconds by where they went, as far as the server's metrics tell.
+    pub fn time_split(&self) -> Vec<(&'static str, f64)> {
+        let (Some(server), Some(e2e)) = (&self.server, &self.latency_ms.e2e) else {
+            return Vec::new();
+        };
+        let crate::EngineTime { queue, prefill, decode, whole } = server.time_ms;
+        let mut parts = Vec::from_iter(queue.map(|time| ("queue", time)));
+        match (prefill.zip(decode), whole) {
+            (Some((prefill, decode)), _) => {
+                parts.extend([("prefill", prefill), ("decode", decode)])
+            }
+            (None, Some(whole)) => {
+                parts.push(("the rest of the server", whole - queue.unwrap_or(0.0)))
+            }
+            (None, None) => return parts,
+        }
+        let outside = e2e.mean - parts.iter().map(|part| part.1).sum::<f64>();
+        parts.push((
+            if prefill.is_some() { "outside the engine" } else { "outside the server" },
+            outside.max(0.0),
+        ));
+        parts
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -103,6 +135,8 @@ pub struct Latencies {
     pub first_answer: Option<Distribution>,
     pub tpot: Option<Distribution>,
     pub itl: Option<Distribution>,
+    /// End to end, over the request's output tokens.
+    pub per_output_token: Option<Distribution>,
     pub e2e: Option<Distribution>,
 }
 

@@ -30,6 +30,7 @@ pub struct Tally {
     evidence: Evidence,
     pace: PaceTally,
     course: Course,
+    details: crate::details::DetailTally,
 }
 
 #[derive(Default)]
@@ -39,6 +40,7 @@ struct LatencyTally {
     tpot: Samples,
     itl: Samples,
     e2e: Samples,
+    per_output_token: Samples,
     saw_reasoning: bool,
     zero_gaps: u64,
 }
@@ -76,6 +78,7 @@ impl Tally {
     }
 
     pub fn add(&mut self, record: &Record) {
+        self.details.add(record);
         if record.request.phase == Phase::Warmup {
             self.warmup.requests += 1;
             if let Outcome::Failed(failure) = &record.outcome {
@@ -146,6 +149,9 @@ impl Tally {
             validity: Validity::of(plan, &self.counts, ending, self.latest, began_ns),
             warmup: std::mem::take(&mut self.warmup),
             server: None,
+            confidence: Default::default(),
+            cost: None,
+            details: Default::default(),
             warnings: Vec::new(),
             requests: self.counts,
             failures,
@@ -158,7 +164,26 @@ impl Tally {
             cache: self.tokens.cache_rates(),
             client: self.client.finish(facts, shared_read_share),
         };
-        self.evidence.torn_line = torn_line;
+        let (points, steps) = (
+            &mut self.details.points,
+            summary.steady.map_or(&[][..], |window| self.course.within(window)),
+        );
+        points.sort_unstable_by(|a, b| a.sent_s.total_cmp(&b.sent_s));
+        summary.confidence = crate::confidence::estimate(&summary, points, steps);
+        let settled = points.partition_point(|point| {
+            summary.steady.is_some_and(|window| point.sent_s < window.start_s)
+        });
+        (self.evidence.torn_line, self.evidence.drift) =
+            (torn_line, crate::confidence::drift(&points[settled..], steps));
+        let LatencyTally { ttft, tpot, itl, e2e, .. } = &mut self.latency;
+        summary.details = crate::Details {
+            tails: [("TTFT", ttft), ("TPOT", tpot), ("ITL", itl), ("End to end", e2e)]
+                .map(|(name, samples)| (name, samples.tail()))
+                .into(),
+            measuring_s: began_ns as f64 / 1e9,
+            origin_unix_ns: facts.and_then(RunFacts::origin_unix_ns).unwrap_or(0),
+            ..self.details.finish(&self.course)
+        };
         summary.warnings = warnings::find(&summary, &self.evidence, plan);
         summary
     }
@@ -178,6 +203,7 @@ impl Tally {
         self.course.add(record, &metrics);
         self.tokens.add(record, &metrics);
         self.evidence.add(record, &metrics);
+        self.details.add_success(record, &metrics);
     }
 
     fn add_failure(&mut self, Failure { cause, message }: &Failure, http_status: Option<u16>) {
@@ -219,6 +245,12 @@ impl LatencyTally {
         self.first_answer.add_some(metrics.first_answer_ns);
         self.tpot.add_some(metrics.tpot_ns);
         self.e2e.add_some(metrics.e2e_ns);
+        self.per_output_token.add_some(
+            metrics
+                .e2e_ns
+                .zip(metrics.output_tokens)
+                .and_then(|(time, (tokens, _))| time.checked_div(tokens.into())),
+        );
         self.saw_reasoning |= metrics.streamed_reasoning;
         metrics
     }
@@ -229,6 +261,7 @@ impl LatencyTally {
             first_answer: self.first_answer.milliseconds().filter(|_| self.saw_reasoning),
             tpot: self.tpot.milliseconds(),
             itl: self.itl.milliseconds(),
+            per_output_token: self.per_output_token.milliseconds(),
             e2e: self.e2e.milliseconds(),
         }
     }

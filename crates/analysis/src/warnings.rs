@@ -39,12 +39,14 @@ pub enum WarningKind {
     ServerMetrics,
     Backlog,
     FewSamples,
+    NoSteadyState,
 }
 
 /// What the warnings need to know beyond the summary's own figures.
 #[derive(Default)]
 pub(crate) struct Evidence {
     pub torn_line: bool,
+    pub drift: Option<(&'static str, f64)>,
     miscounted_inputs: u64,
     /// Our count and the server's.
     first_miscount: Option<(u32, u32)>,
@@ -133,6 +135,24 @@ pub(crate) fn find(summary: &Summary, evidence: &Evidence, plan: &StoredPlan) ->
                 "A p99 needs {SAMPLES_FOR_P99} successful requests, and this run has {successes}."
             ),
             "Run longer before you rely on the tail.",
+        );
+    }
+    let is_ramp = matches!(plan.plan.pacing, Pacing::Rate(rate) if rate.ramp.is_some())
+        || plan.plan.is_on_schedule();
+    let unsteady = match evidence.drift {
+        _ if successes == 0 || is_ramp => None,
+        Some((name, change)) => Some(format!(
+            "{name} {} by {:.0}% of its mean along the way",
+            if change > 0.0 { "rose" } else { "fell" },
+            change.abs() * 100.0
+        )),
+        None => summary.steady.is_none().then(|| "it was all ramp and drain".into()),
+    };
+    if let Some(cause) = unsteady {
+        found.add(
+            WarningKind::NoSteadyState,
+            format!("The run never reached a steady state: {cause}."),
+            "Run longer, or warm up first. If a queue keeps growing, lower the rate.",
         );
     }
     found.0

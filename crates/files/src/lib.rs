@@ -90,26 +90,21 @@ impl Spill {
     }
 }
 
-/// Rows of any length. Text that a spreadsheet would run as a formula gets a leading quote.
+/// Text that a spreadsheet would run as a formula gets a leading quote.
+pub fn inert(cell: &str) -> String {
+    let is_formula = (cell.trim_start().starts_with(['=', '+', '-', '@'])
+        || cell.starts_with(['\t', '\r']))
+        && !cell.parse::<f64>().is_ok_and(f64::is_finite);
+    format!("{}{cell}", if is_formula { "'" } else { "" })
+}
+
+/// Rows of any length, whose cells are [`inert`].
 pub fn csv_rows<R: AsRef<[String]>>(rows: impl IntoIterator<Item = R>) -> Result<Vec<u8>> {
     let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
     for row in rows {
-        writer.write_record(row.as_ref().iter().map(|cell| {
-            let is_formula =
-                cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
-            format!("{}{cell}", if is_formula { "'" } else { "" })
-        }))?;
+        writer.write_record(row.as_ref().iter().map(|cell| inert(cell)))?;
     }
     Ok(writer.into_inner().map_err(|error| error.into_error())?)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_servers_text_stays_text() {
-        let row = ["=cmd()", "-1.5", "a,\"b\"\nc"].map(String::from);
-        assert_eq!(super::csv_rows([row]).unwrap(), b"'=cmd(),-1.5,\"a,\"\"b\"\"\nc\"\n");
-    }
 }
 
 /// Keeps other processes out of a folder for as long as the file is open.
@@ -139,4 +134,13 @@ pub fn file_name(text: &str) -> String {
 pub fn write_under(folder: &Path, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     write_file(folder.join(name), content)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_servers_text_stays_text() {
+        let row = ["=cmd()", "-1.5", "a,\"b\"\nc"].map(String::from);
+        assert_eq!(super::csv_rows([row]).unwrap(), b"'=cmd(),-1.5,\"a,\"\"b\"\"\nc\"\n");
+    }
 }

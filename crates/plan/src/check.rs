@@ -78,7 +78,9 @@ impl Plan {
                 .chain(self.prompt_faults(synthetic))
                 .map(|(holds, fault)| (holds, fault.into())),
         );
-        all.filter_map(|(holds, fault)| holds.then_some(fault)).collect()
+        all.filter_map(|(holds, fault)| holds.then_some(fault))
+            .chain(self.hardware.fault().map(Into::into))
+            .collect()
     }
 
     fn load_faults(&self) -> Vec<(bool, &'static str)> {

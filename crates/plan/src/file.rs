@@ -33,7 +33,8 @@ impl Document {
         Self::parse_with(
             path,
             assigned.as_ref().unwrap_or(&text),
-            serde_saphyr::options! { strict_booleans: true, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins },
+            serde_saphyr::options! { strict_booleans: true, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, merge_keys: serde_saphyr::MergeKeyPolicy::AsOrdinary },
+            |own: crate::merges::Merged| own.0,
         )
     }
 
@@ -53,22 +54,26 @@ impl Document {
 
     /// The parser's own budgets bound nesting and the expansion of aliases.
     pub fn parse(path: &Path, text: &str) -> Result<Self, InvalidValue> {
-        Self::parse_with(path, text, serde_saphyr::options! { strict_booleans: true })
+        Self::parse_with(path, text, serde_saphyr::options! { strict_booleans: true }, |value| {
+            value
+        })
     }
 
-    fn parse_with(
+    fn parse_with<T: DeserializeOwned>(
         path: &Path,
         text: &str,
         options: serde_saphyr::Options,
+        unwrap: fn(T) -> Value,
     ) -> Result<Self, InvalidValue> {
-        let value = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-            let said = error.to_string();
-            InvalidValue(format!(
-                "{}: {}",
-                path.display(),
-                said.lines().next().unwrap_or_default().trim_start_matches("error: ")
-            ))
-        })?;
+        let value =
+            serde_saphyr::from_str_with_options(text, options).map(unwrap).map_err(|error| {
+                let said = error.to_string();
+                InvalidValue(format!(
+                    "{}: {}",
+                    path.display(),
+                    said.lines().next().unwrap_or_default().trim_start_matches("error: ")
+                ))
+            })?;
         Ok(Self { path: path.into(), value, text: text.into() })
     }
 

@@ -1,7 +1,9 @@
 //! The resolved description of one measurement. It holds no secrets, and is stored with the run.
 
 mod check;
+mod difference;
 pub mod file;
+mod merges;
 mod pacing;
 pub mod parse;
 mod prompts;
@@ -16,6 +18,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use difference::differences;
 pub use pacing::{Pacing, Ramp, RampShape, Rate};
 pub use prompts::{ClientTemplate, Framing, LengthRange, PromptFile, PromptFormat, Synthetic};
 pub use seconds::Seconds;
@@ -56,6 +59,41 @@ pub struct Plan {
     pub goals: Goals,
     /// The largest share of finished requests that may fail in a run that passes.
     pub max_failure_rate: f64,
+    pub hardware: Hardware,
+}
+
+/// What the server runs on, for figures per GPU and per token. Prices are in any currency.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hardware {
+    pub gpus: Option<f64>,
+    pub price_per_gpu_hour: Option<f64>,
+    /// Of the whole server.
+    pub price_per_hour: Option<f64>,
+}
+
+impl Hardware {
+    pub fn fault(&self) -> Option<&'static str> {
+        let Self { gpus, price_per_gpu_hour, price_per_hour } = *self;
+        let faults = [
+            (
+                [gpus, price_per_gpu_hour, price_per_hour]
+                    .iter()
+                    .flatten()
+                    .any(|own| !(own.is_finite() && *own > 0.0)),
+                "GPUs and prices must be more than 0",
+            ),
+            (
+                price_per_gpu_hour.is_some() && gpus.is_none(),
+                "a price for each GPU needs their count; give --gpus",
+            ),
+            (
+                price_per_gpu_hour.is_some() && price_per_hour.is_some(),
+                "give the price of a GPU or of the server, not both",
+            ),
+        ];
+        faults.into_iter().find_map(|(holds, fault)| holds.then_some(fault))
+    }
 }
 
 /// A seed that is small enough for every JSON reader to keep it exact.
@@ -221,6 +259,7 @@ impl Plan {
             client: Client::default(),
             goals: Goals::default(),
             max_failure_rate: 0.05,
+            hardware: Hardware::default(),
         }
     }
 

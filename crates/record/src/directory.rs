@@ -51,7 +51,10 @@ impl RunDirectory {
             return Err(Error::InUse(path.into()));
         }
         file.set_len(0).map_err(Error::io("empty", &records))?;
-        for stale in [RUN, SUMMARY, SCRAPES, BODIES].map(|name| path.join(name)) {
+        for stale in
+            [RUN, SUMMARY, SCRAPES, BODIES, "report.html", "records.csv", "records.parquet"]
+                .map(|name| path.join(name))
+        {
             if stale.exists() {
                 fs::remove_file(&stale).map_err(Error::io("remove", &stale))?;
             }

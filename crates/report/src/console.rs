@@ -4,6 +4,7 @@ use tokendyno_analysis::{
 use tokendyno_record::{Cause, Ending, StoredPlan};
 
 use crate::describe_plan;
+use crate::markup::Table;
 use crate::plan::add_violations;
 use crate::text::{Lines, counted, figure, percent, printable, whole};
 
@@ -70,7 +71,7 @@ fn add_requests(summary: &Summary, lines: &mut Lines) {
     summary.failures.iter().for_each(|group| lines.labelled("Failed", describe_failures(group)));
 }
 
-fn describe_failures(group: &FailureGroup) -> String {
+pub(crate) fn describe_failures(group: &FailureGroup) -> String {
     let cause = match group.cause {
         Cause::Connect => "could not connect",
         Cause::Tls => "TLS failed",
@@ -141,7 +142,7 @@ fn add_rates(summary: &Summary, lines: &mut Lines) {
     lines.labelled("Cache hits", observed + &theoretical.unwrap_or_default());
 }
 
-fn add_table(summary: &Summary, lines: &mut Lines) {
+pub(crate) fn distributions(summary: &Summary) -> Table {
     type Row<'a> = (&'a str, &'a Option<Distribution>, fn(f64) -> String);
 
     let (latency, tokens, client) = (&summary.latency_ms, &summary.tokens, &summary.client);
@@ -166,22 +167,62 @@ fn add_table(summary: &Summary, lines: &mut Lines) {
         ("Upload, ms", &client.upload_ms, figure),
         ("Worst read lag, ms", &client.worst_read_lag_ms, figure),
     ];
-    if rows.iter().all(|(_, distribution, _)| distribution.is_none()) {
+    let cells = rows.into_iter().filter_map(|(label, distribution, format)| {
+        let own = distribution.as_ref()?;
+        let figures =
+            [("", own.mean), ("p50", own.p50), ("p90", own.p90), ("p99", own.p99), ("", own.max)];
+        let figures = figures.map(|(name, value)| {
+            format(value) + if own.too_few_for.contains(&name) { "*" } else { "" }
+        });
+        Some([label.into()].into_iter().chain(figures).chain([whole(own.count)]).collect())
+    });
+    Table::new(&["", "mean", "p50", "p90", "p99", "max", "n"], cells)
+}
+
+fn add_table(summary: &Summary, lines: &mut Lines) {
+    let (table, tokens) = (distributions(summary), &summary.tokens);
+    if table.rows.is_empty() {
         return;
     }
     lines.blank();
-    lines.row("", ["mean", "p50", "p90", "p99", "max", "n"]);
-    let mut method = "exact, interpolated linearly";
-    for (label, distribution, format) in rows {
-        let Some(own) = distribution else { continue };
-        let figures = [own.mean, own.p50, own.p90, own.p99, own.max].map(format);
-        lines.row(label, figures.into_iter().chain([whole(own.count)]));
-        if own.method == PercentileMethod::Histogram {
-            method = "interpolated linearly; within 0.01% where n is over 2,000,000";
-        }
-    }
+    [&table.head].into_iter().chain(&table.rows).for_each(|row| lines.row(&row[0], &row[1..]));
     lines.blank();
-    lines.labelled("Percentiles", method);
+    let is_binned = [&summary.latency_ms.itl, &summary.latency_ms.e2e]
+        .into_iter()
+        .flatten()
+        .any(|own| own.method == PercentileMethod::Histogram);
+    let method = if is_binned {
+        "interpolated linearly; within 0.01% where n is over 2,000,000"
+    } else {
+        "exact, interpolated linearly"
+    };
+    let has_marks = table.rows.iter().flatten().any(|cell| cell.ends_with('*'));
+    lines.labelled(
+        "Percentiles",
+        format!("{method}{}", if has_marks { "; * has too few samples" } else { "" }),
+    );
+    let margin = |(name, key): (&str, &str)| {
+        let own = summary.confidence.get(key).filter(|own| own.value > 0.0)?;
+        Some(format!("{name} ±{}", percent(own.interval?[1] / own.value - 1.0)))
+    };
+    lines.known(
+        "95% within",
+        &[
+            ("output tokens/s", "output_tokens_per_s"),
+            ("mean TTFT", "ttft_mean_ms"),
+            ("TPOT", "tpot_mean_ms"),
+            ("end to end", "e2e_mean_ms"),
+        ]
+        .map(margin),
+    );
+    if let Some(cost) = summary.cost {
+        let parts = [
+            (cost.total_tokens_per_s_per_gpu, "tokens/s per GPU"),
+            (cost.price_per_million_output_tokens, "per million output tokens"),
+            (cost.joules_per_output_token, "J per output token"),
+        ];
+        lines.known("Cost", &parts.map(|(value, unit)| Some(format!("{} {unit}", figure(value?)))));
+    }
     if let Some(per_chunk) = tokens.per_chunk.filter(|&size| size >= 1.05) {
         lines.labelled("Chunks", format!("{} tokens each on average", figure(per_chunk)));
     }

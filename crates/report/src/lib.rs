@@ -1,19 +1,26 @@
 //! Summaries and progress, as people read them.
 
 mod agreement;
+mod chart;
 mod checklist;
+mod comparison;
 mod console;
+mod export;
 mod gate;
+mod html;
 mod markup;
 mod plan;
 mod progress;
 mod score;
 mod text;
 
+pub use self::console::{describe_doubts, render_summary};
 pub use agreement::render_agreement;
 pub use checklist::render_checklist;
-pub use console::{describe_doubts, render_summary};
+pub use comparison::{comparison_markdown, render_comparison};
+pub use export::{export_csv, export_parquet};
 pub use gate::{gate_junit, gate_markdown, render_gate};
+pub use html::{Page, comparison_page, gate_page, run_page, sweep_page};
 pub use plan::describe_plan;
 pub use progress::{Progress, ProgressDisplay, Snapshot};
 pub use score::render_scores;

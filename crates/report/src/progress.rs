@@ -2,10 +2,13 @@ use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use tokendyno_analysis::Rolling;
 
 use crate::text::{figure, whole};
 
-const BAR_STEPS: u64 = 1000;
+/// Throughput is taken over this long.
+const RATE_WINDOW: Duration = Duration::from_secs(20);
+const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 /// A log gets a line this often at first, and less often as the run grows long.
 const FIRST_LINE_INTERVAL: Duration = Duration::from_secs(5);
 const LONGEST_LINE_INTERVAL: Duration = Duration::from_secs(60);
@@ -25,7 +28,7 @@ pub struct Snapshot {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Progress {
-    /// A bar on a terminal, and plain lines otherwise.
+    /// A live view on a terminal, and plain lines otherwise.
     #[default]
     Auto,
     Lines(Duration),
@@ -38,6 +41,8 @@ pub struct ProgressDisplay {
     bar: Option<ProgressBar>,
     began: Instant,
     last_line: Duration,
+    /// Earlier times, each with the output tokens until then.
+    history: std::collections::VecDeque<(Duration, u64)>,
 }
 
 impl ProgressDisplay {
@@ -45,10 +50,16 @@ impl ProgressDisplay {
         let is_capable = std::env::var_os("TERM").is_some_and(|name| name != "dumb");
         let bar =
             (style == Progress::Auto && std::io::stderr().is_terminal() && is_capable).then(|| {
-                let style = ProgressStyle::with_template("{bar:16} {wide_msg}");
-                ProgressBar::new(BAR_STEPS).with_style(style.expect("the template is valid"))
+                let style = ProgressStyle::with_template("{msg}");
+                ProgressBar::no_length().with_style(style.expect("the template is valid"))
             });
-        Self { style, bar, began: Instant::now(), last_line: Duration::ZERO }
+        Self {
+            style,
+            bar,
+            began: Instant::now(),
+            last_line: Duration::ZERO,
+            history: Default::default(),
+        }
     }
 
     pub fn warn(&self, message: &str) {
@@ -56,7 +67,7 @@ impl ProgressDisplay {
         self.bar.as_ref().map_or_else(write, |bar| bar.suspend(write));
     }
 
-    pub fn show(&mut self, now: &Snapshot) {
+    pub fn show(&mut self, now: &Snapshot, rolling: &Rolling) {
         let interval = match self.style {
             Progress::Auto => {
                 (self.last_line / 6).clamp(FIRST_LINE_INTERVAL, LONGEST_LINE_INTERVAL)
@@ -64,13 +75,32 @@ impl ProgressDisplay {
             Progress::Lines(interval) => interval,
             Progress::Off => return,
         };
-        if let Some(bar) = &self.bar {
-            bar.set_position((now.done * BAR_STEPS as f64) as u64);
-            bar.set_message(describe(now));
-        } else if self.began.elapsed() >= self.last_line + interval {
-            self.last_line += interval;
+        // The counts start again after the warm-up.
+        self.history.retain(|&(time, _)| time <= now.elapsed && now.elapsed - time <= RATE_WINDOW);
+        let (since, before) =
+            self.history.front().copied().filter(|_| now.elapsed > RATE_WINDOW).unwrap_or_default();
+        let rate = now.output_tokens.saturating_sub(before) as f64
+            / (now.elapsed - since).as_secs_f64().max(1e-3);
+        self.history.push_back((now.elapsed, now.output_tokens));
+        if self.began.elapsed()
+            < self.last_line + if self.bar.is_some() { REDRAW_INTERVAL } else { interval }
+        {
+            return;
+        }
+        self.last_line = self.began.elapsed();
+        match &self.bar {
+            Some(bar) => {
+                let has_colour = std::env::var_os("NO_COLOR").is_none_or(|own| own.is_empty());
+                bar.set_message(view(
+                    now,
+                    rate,
+                    rolling,
+                    ::console::Term::stderr().size().1.into(),
+                    has_colour,
+                ));
+            }
             // A closed log must not end the run.
-            let _ = writeln!(std::io::stderr(), "{}", describe(now));
+            None => _ = writeln!(std::io::stderr(), "{}", line(now, rate, rolling)),
         }
     }
 }
@@ -83,12 +113,102 @@ impl Drop for ProgressDisplay {
     }
 }
 
-fn describe(now: &Snapshot) -> String {
+fn clock(time: Duration) -> String {
+    let seconds = time.as_secs();
+    if seconds < 3600 {
+        format!("{}:{:02}", seconds / 60, seconds % 60)
+    } else {
+        format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+    }
+}
+
+fn stage(now: &Snapshot) -> String {
+    match now.done {
+        _ if now.is_warming_up => format!("warm-up {}", clock(now.elapsed)),
+        1.0.. => format!("finishing {}", clock(now.elapsed)),
+        0.001.. => format!(
+            "{:>3}% {}, {} left",
+            (now.done * 100.0).floor(),
+            clock(now.elapsed),
+            clock(now.elapsed.mul_f64(1.0 / now.done - 1.0))
+        ),
+        _ => format!("  0% {}", clock(now.elapsed)),
+    }
+}
+
+fn line(now: &Snapshot, rate: f64, rolling: &Rolling) -> String {
     let [succeeded, failed, in_flight] = [now.succeeded, now.failed, now.in_flight].map(whole);
-    let rate = figure(now.output_tokens as f64 / now.elapsed.as_secs_f64().max(1e-3));
-    let (seconds, done) = (now.elapsed.as_secs(), (now.done * 100.0).floor());
-    let stage = if now.is_warming_up { "warm-up".into() } else { format!("{done:>3}%") };
+    let [ttft, tpot, _, lag, _] = rolling.figures();
+    let times = [("TTFT", ttft), ("TPOT", tpot), ("send lag", lag)]
+        .into_iter()
+        .filter_map(|(name, own)| Some(format!(", {name} {} ms", figure(own?.p50))));
     format!(
-        "{stage} {seconds} s: {succeeded} ok, {failed} failed, {in_flight} in flight, {rate} tokens/s"
+        "{}: {succeeded} ok, {failed} failed, {in_flight} in flight, {} tokens/s{}",
+        stage(now),
+        figure(rate),
+        String::from_iter(times)
     )
+}
+
+/// No line reaches `width`, since one that wraps could not be drawn over.
+fn view(now: &Snapshot, rate: f64, rolling: &Rolling, width: usize, has_colour: bool) -> String {
+    const BLUE: u8 = 34;
+    const RED: u8 = 31;
+    let cells = width.saturating_sub(30).min(40);
+    let filled = ((now.done * cells as f64) as usize).min(cells);
+    let mut lines = vec![
+        (
+            format!("{}{} {}", "█".repeat(filled), "░".repeat(cells - filled), stage(now))
+                .trim_start()
+                .to_owned(),
+            Some(BLUE),
+        ),
+        (
+            format!(
+                "{} failed, {} ok, {} in flight",
+                whole(now.failed),
+                whole(now.succeeded),
+                whole(now.in_flight)
+            ),
+            (now.failed > 0).then_some(RED),
+        ),
+        (format!("{} output tokens/s", figure(rate)), None),
+    ];
+    for (name, own) in
+        ["TTFT", "TPOT", "End to end", "Send lag", "Read lag"].into_iter().zip(rolling.figures())
+    {
+        lines.extend(own.map(|own| {
+            (format!("{name:<10} {:>7} ms, p99 {}", figure(own.p50), figure(own.p99)), None)
+        }));
+    }
+    let draw = |(text, colour): (String, Option<u8>)| {
+        let text = String::from_iter(text.chars().take(width.saturating_sub(1)));
+        colour
+            .filter(|_| has_colour)
+            .map_or(text.clone(), |code| format!("\x1b[{code}m{text}\x1b[0m"))
+    };
+    Vec::from_iter(lines.into_iter().map(draw)).join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_view_fits_any_window_and_tells_the_time_left() {
+        let now = Snapshot {
+            elapsed: Duration::from_secs(30),
+            done: 0.25,
+            failed: 2,
+            ..Snapshot::default()
+        };
+        for width in 1..120 {
+            let text = view(&now, 1e6, &Rolling::default(), width, false);
+            assert!(
+                text.lines().all(|line| line.chars().count() < width) && !text.contains('\x1b')
+            );
+            assert!(width < 30 || text.contains("1:30 left"));
+        }
+        assert!(view(&now, 0.0, &Rolling::default(), 80, true).contains("\x1b[31m2 failed"));
+    }
 }

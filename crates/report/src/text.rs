@@ -59,8 +59,22 @@ pub fn figure(number: f64) -> String {
         999.95.. => whole(number.round() as u64),
         9.995.. => format!("{number:.1}"),
         0.9995.. => format!("{number:.2}"),
+        0.00001..0.01 => format!("{number:.5}").trim_end_matches('0').into(),
         _ => format!("{number:.3}"),
     }
+}
+
+pub(crate) fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).unwrap_or_default().into()
+}
+
+pub(crate) fn sentence(text: &str) -> String {
+    let mut characters = text.chars();
+    format!(
+        "{}{}.",
+        String::from_iter(characters.next().into_iter().flat_map(char::to_uppercase)),
+        characters.as_str()
+    )
 }
 
 pub(crate) fn percent(share: f64) -> String {

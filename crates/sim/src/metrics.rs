@@ -22,6 +22,8 @@ pub(crate) struct Metrics {
     generated_tokens: u64,
     finish_reasons: BTreeMap<&'static str, u64>,
     queue_time: Histogram,
+    prefill_time: Histogram,
+    decode_time: Histogram,
     first_token: Histogram,
     between_chunks: Histogram,
     end_to_end: Histogram,
@@ -59,6 +61,11 @@ impl Metrics {
     pub fn generated(&mut self, tokens: u32, is_first: bool, gap: Duration) {
         self.generated_tokens += u64::from(tokens);
         if is_first { &mut self.first_token } else { &mut self.between_chunks }.observe(gap);
+    }
+
+    pub fn finished(&mut self, prefill: Duration, decode: Duration) {
+        self.prefill_time.observe(prefill);
+        self.decode_time.observe(decode);
     }
 
     pub fn ended(&mut self, was_admitted: bool, reason: &'static str, took: Duration) {
@@ -118,6 +125,16 @@ impl Metrics {
             "time_to_first_token_seconds",
             "From arrival to the first chunk.",
             &self.first_token,
+        );
+        page.histogram(
+            "request_prefill_time_seconds",
+            "From admission to the first chunk.",
+            &self.prefill_time,
+        );
+        page.histogram(
+            "request_decode_time_seconds",
+            "From the first chunk to the last.",
+            &self.decode_time,
         );
         page.histogram("inter_token_latency_seconds", "Between chunks.", &self.between_chunks);
         page.histogram("e2e_request_latency_seconds", "From arrival to the end.", &self.end_to_end);

@@ -44,6 +44,7 @@ pub(crate) struct Progress {
     pub generated: Cell<u32>,
     pub waker: Cell<Option<Waker>>,
     pub abandoned: Cell<bool>,
+    pub admitted_at: Cell<Instant>,
 }
 
 impl Model {
@@ -125,6 +126,7 @@ impl Model {
             generated: Cell::new(0),
             waker: Cell::new(None),
             abandoned: Cell::new(false),
+            admitted_at: Cell::new(arrived),
         });
         self.metrics.borrow_mut().waiting += 1;
         if let Timing::Batched(_) = self.config.timing {
@@ -169,6 +171,7 @@ impl Ticket for Rc<Progress> {
 
     fn admitted(&self, hits: Hits) {
         self.hits.set(Some(hits));
+        self.admitted_at.set(Instant::now());
         self.model.metrics.borrow_mut().admitted(self.prompt_tokens, hits, self.arrived.elapsed());
     }
 

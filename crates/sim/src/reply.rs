@@ -42,6 +42,7 @@ pub(crate) struct Reply {
     sent_chunks: u32,
     /// The chunk for which a wake-up is already arranged.
     awaited_chunk: Option<u32>,
+    first_chunk_at: Option<Instant>,
     last_chunk_at: Instant,
     /// Kept only for the send log.
     chunk_times: Vec<Instant>,
@@ -61,6 +62,7 @@ enum Stage {
 impl Reply {
     pub fn new(progress: Rc<Progress>, outline: Outline, chunks: Chunks) -> Self {
         Self {
+            first_chunk_at: None,
             last_chunk_at: progress.arrived,
             progress,
             outline,
@@ -125,6 +127,7 @@ impl Reply {
         let gap = now - std::mem::replace(&mut self.last_chunk_at, now);
         model.metrics.borrow_mut().generated(end - self.sent_tokens, self.sent_chunks == 0, gap);
         self.chunk_times.extend(model.send_log.is_some().then_some(now));
+        self.first_chunk_at.get_or_insert(now);
         self.sent_tokens = end;
         self.sent_chunks += 1;
     }
@@ -236,6 +239,12 @@ impl Drop for Reply {
         let is_whole = self.sent_tokens == self.outline.tokens;
         let reason = if is_whole { self.outline.finish_reason } else { "abort" };
         model.metrics.borrow_mut().ended(hits.get().is_some(), reason, arrived.elapsed());
+        if let Some(first) = self.first_chunk_at.filter(|_| is_whole) {
+            model
+                .metrics
+                .borrow_mut()
+                .finished(first - self.progress.admitted_at.get(), self.last_chunk_at - first);
+        }
         if let Some(log) = &model.send_log {
             log.borrow_mut().append(
                 self.outline.request_id.as_deref(),

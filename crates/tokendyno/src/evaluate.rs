@@ -138,26 +138,25 @@ impl Evaluation {
     /// Grading and limits may change, since answers do not depend on them.
     fn check_same(&self, earlier: &Graded, now: &Definition) -> Result<()> {
         let asked = |own: &Definition, questions: usize| json!({ "task": own.task, "protocol": own.protocol, "model": own.model, "max_tokens": own.max_tokens, "extra_body": own.body, "questions": questions });
-        let mut changes = Vec::new();
-        crate::sweep::folder::differences(
-            "",
+        let mut changes = tokendyno_plan::differences(
             &asked(&earlier.definition, earlier.answers.len()),
             &asked(now, self.paper.questions.len()),
-            &mut changes,
         );
         let other = earlier
             .answers
             .iter()
             .zip(&self.paper.questions)
             .find(|(answer, question)| answer.question != **question);
-        changes.extend(other.map(|(_, question)| {
-            format!("  row {} has another prompt or answer", question.id + 1)
-        }));
+        changes.extend(
+            other.map(|(_, question)| {
+                format!("row {} has another prompt or answer", question.id + 1)
+            }),
+        );
         ensure!(
             changes.is_empty(),
-            "{} holds another evaluation:\n{}\nundo that, choose another --out, or add --overwrite",
+            "{} holds another evaluation:\n  {}\nundo that, choose another --out, or add --overwrite",
             self.order.out.display(),
-            changes.join("\n")
+            changes.join("\n  ")
         );
         Ok(())
     }

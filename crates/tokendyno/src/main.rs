@@ -66,6 +66,7 @@ enum Command {
     Eval(Box<commands::eval::Flags>),
     Gate(Box<commands::gate::Flags>),
     Report(report::Flags),
+    Compare(commands::compare::Flags),
     Scenario(scenario::Flags),
     /// Print the JSON Schema of a plan's file
     Schema,
@@ -123,6 +124,7 @@ fn main() -> ExitCode {
         Command::Guard(arguments) => sweep::guard::execute(&arguments.all),
         Command::Eval(flags) => commands::eval::execute(&flags),
         Command::Gate(flags) => commands::gate::execute(&flags),
+        Command::Compare(flags) => commands::compare::execute(&flags),
         Command::Report(flags) => report::execute(&flags),
         Command::Scenario(flags) => scenario::execute(&flags),
         Command::Profile(arguments) => Ok(profile::execute(&arguments.all)),

@@ -54,6 +54,7 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
             save_replies: plan.client.save_replies,
             totals: Snapshot { is_warming_up: true, ..Snapshot::default() },
             records: 0,
+            rolling: Default::default(),
         },
         duration: plan.stop.duration.map(Seconds::get),
         expected_requests: expected_requests(plan, &playbook),

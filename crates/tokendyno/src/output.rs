@@ -28,25 +28,42 @@ pub fn error(error: &anyhow::Error) {
     format!("{error:#}").lines().for_each(|line| status(&format!("error: {}", printable(line))));
 }
 
-/// Derives a run's summary and stores it.
+/// Derives a run's summary, and stores it with its report.
 pub fn summarize(run: &RunDirectory) -> anyhow::Result<Summary> {
     let summary = tokendyno_analysis::summarize(run)?;
-    if let Err(error) = run.write_summary(&summary) {
-        status(&format!("warning: {error}; `tokendyno report` rebuilds it from the records"));
-    }
+    store(run, &summary, None)?;
     Ok(summary)
 }
 
-/// And prints it.
-pub fn publish(run: &RunDirectory, as_json: bool) -> anyhow::Result<Summary> {
-    let summary = summarize(run)?;
-    if as_json {
-        result(&RunDirectory::file_text(&summary));
-    } else {
-        result(&render_summary(&run.plan()?, &summary));
-        result(&format!("{:<12}{}\n", "Results", printable(&run.path().to_string_lossy())));
+/// Figures that cannot be stored are still worth printing.
+pub fn store(
+    run: &RunDirectory,
+    summary: &Summary,
+    scores: Option<&tokendyno_eval::Scores>,
+) -> anyhow::Result<()> {
+    let page = tokendyno_report::run_page(&run.plan()?, summary, scores, run.path());
+    if let Err(error) =
+        run.write_summary(summary).map_err(Into::into).and_then(|()| page.write(run.path()))
+    {
+        status(&format!("warning: {error:#}; `tokendyno report` rebuilds it from the records"));
     }
-    Ok(summary)
+    Ok(())
+}
+
+pub fn print(run: &RunDirectory, summary: &Summary, as_json: bool) -> anyhow::Result<()> {
+    result(&if as_json {
+        RunDirectory::file_text(summary)
+    } else {
+        render_summary(&run.plan()?, summary) + &places(run.path())
+    });
+    Ok(())
+}
+
+/// The last lines of a result.
+pub fn places(folder: &std::path::Path) -> String {
+    let [folder, report] =
+        [folder, &folder.join("report.html")].map(|path| printable(&path.to_string_lossy()));
+    format!("{:<12}{folder}\n{:<12}{report}\n", "Results", "Report")
 }
 
 /// The plan and its checklist, which holds its notes.

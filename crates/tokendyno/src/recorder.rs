@@ -14,6 +14,7 @@ pub struct Recorder<'a> {
     pub save_replies: bool,
     pub totals: Snapshot,
     pub records: u64,
+    pub rolling: tokendyno_analysis::Rolling,
 }
 
 impl Recorder<'_> {
@@ -27,6 +28,7 @@ impl Recorder<'_> {
             self.begin_measuring();
         }
         self.records += 1;
+        self.rolling.add(&record);
         match &mut record.outcome {
             Outcome::Succeeded => self.totals.succeeded += 1,
             Outcome::Failed(failure) => {

@@ -122,7 +122,7 @@ impl Watch<'_> {
             self.recorder.writer.flush()?;
             if let Some(&(start, _)) = self.shared.start.get() {
                 self.write_start(start)?;
-                display.show(&self.snapshot(start.elapsed()));
+                display.show(&self.snapshot(start.elapsed()), &self.recorder.rolling);
             }
             if Instant::now() >= next_warning
                 && let (count @ 1.., latest) = std::mem::take(

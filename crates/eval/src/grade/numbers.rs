@@ -3,7 +3,7 @@
 use super::{compiled, last_boxed, matches, replace};
 
 /// After a letter, a digit or a bracket, a minus sign subtracts.
-const NUMBER: &str = r"(?:^|[^\w)])(-(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:/\d+)?)|\d{1,3}(?:,\d{3})+(?-u:\b)(?:\.\d+)?|\d+(?:\.\d+)?(?:/\d+)?|\B\.\d+";
+const NUMBER: &str = r"(?:^|[^\w)])(-(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:/\d+)?)|(\d{1,3}(?:,\d{3})+(?:\.\d+)?)(?:\D|$)|\d+(?:\.\d+)?(?:/\d+)?|\B\.\d+";
 
 /// The number that the reply states as its answer or, failing that, its last.
 pub(super) fn final_answer(text: &str) -> Option<String> {

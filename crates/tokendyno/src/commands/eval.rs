@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::{Map, Value, json};
+use tokendyno_analysis::WarningKind;
 use tokendyno_compat::{aisbench, lm_eval};
 use tokendyno_eval::{Definition, EvalFolder, Graded, Protocol, Source, Task, Wording};
 use tokendyno_plan::parse::{choice, count, fields, share};
@@ -174,7 +175,12 @@ fn grade_again(flags: &Flags, task: Task, folder: &Path) -> Result<Exit> {
 /// Writes the files of the protocol's own tool, unless questions are open, and prints the result.
 pub fn publish(out: &Path, graded: &Graded, as_json: bool) -> Result<Exit> {
     let (run, Graded { definition, scores, .. }) = (RunDirectory::open(out)?, graded);
-    let (plan, summary) = (run.plan()?, output::summarize(&run)?);
+    let (plan, mut summary) = (run.plan()?, tokendyno_analysis::summarize(&run)?);
+    // An evaluation is as long as its questions, so nothing could mend these.
+    summary
+        .warnings
+        .retain(|own| ![WarningKind::FewSamples, WarningKind::NoSteadyState].contains(&own.kind));
+    output::store(&run, &summary, Some(scores))?;
     let theirs = match definition.protocol {
         _ if scores.scores[0].unasked > 0 => String::new(),
         Protocol::Tokendyno => String::new(),
@@ -192,12 +198,7 @@ pub fn publish(out: &Path, graded: &Graded, as_json: bool) -> Result<Exit> {
         false => {
             let figures = render_summary(&plan, &summary);
             let figures = figures.rsplit_once("Verdict").map_or(&*figures, |(before, _)| before);
-            format!(
-                "{figures}\n{}{theirs}{:<12}{}\n",
-                render_scores(scores),
-                "Results",
-                printable(&out.to_string_lossy())
-            )
+            format!("{figures}\n{}{theirs}{}", render_scores(scores), output::places(out))
         }
     });
     Ok(Exit::of(scores.passed))

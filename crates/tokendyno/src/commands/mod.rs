@@ -1,5 +1,6 @@
 //! One module for each command: its flags, and how they become a call.
 
+pub mod compare;
 pub mod demo;
 pub mod eval;
 pub mod gate;
@@ -16,7 +17,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use tokendyno_plan::{Plan, Secrets};
+use tokendyno_plan::{Hardware, Plan, Secrets};
 
 use crate::measure::{self, Measured};
 use crate::preflight::{self, Order};
@@ -48,13 +49,43 @@ impl OutputFlags {
 
     fn carry_out(&self, order: &Order) -> Result<Exit> {
         let Measured { run, trouble } = measure::measure(order, preflight::prepare(order)?)?;
-        let published = output::publish(&run, self.json);
+        let published = output::summarize(&run)
+            .and_then(|summary| output::print(&run, &summary, self.json).map(|()| summary));
         Ok(trouble.map_or(published, Err).map(|summary| output::exit_for(&summary)).unwrap_or_else(
             |error| {
                 output::error(&error);
                 Exit::Failed
             },
         ))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cost")]
+pub struct HardwareFlags {
+    /// The server's GPUs, for figures per GPU
+    #[arg(long, value_name = "N")]
+    pub gpus: Option<f64>,
+    /// Of one GPU, in any currency, for the price of a million tokens
+    #[arg(long, value_name = "PRICE", conflicts_with = "price_per_hour")]
+    price_per_gpu_hour: Option<f64>,
+    /// Of the whole server
+    #[arg(long, value_name = "PRICE")]
+    price_per_hour: Option<f64>,
+}
+
+impl HardwareFlags {
+    fn over(&self, base: Hardware) -> Hardware {
+        let given = Hardware {
+            gpus: self.gpus.or(base.gpus),
+            price_per_gpu_hour: self.price_per_gpu_hour,
+            price_per_hour: self.price_per_hour,
+        };
+        if self.price_per_gpu_hour.or(self.price_per_hour).is_some() {
+            given
+        } else {
+            Hardware { gpus: given.gpus, ..base }
+        }
     }
 }
 

@@ -65,7 +65,8 @@ fn profile(flags: &Flags) -> Result<Exit> {
     artifacts.clear()?;
     let Measured { run, trouble } = measure::measure(&order, ready)?;
     trouble.iter().for_each(output::error);
-    let summary = output::publish(&run, false)?;
+    let summary = output::summarize(&run)?;
+    output::print(&run, &summary, false)?;
     let stored = run.plan()?;
     let notes = artifacts.write(
         &run,

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use serde_json::json;
 use tokendyno_files::write_file;
+use tokendyno_plan::file::Document;
 use tokendyno_plan::parse::{count, share};
 use tokendyno_record::RunDirectory;
 use tokendyno_report::{counted, printable, render_checklist};
@@ -50,9 +51,6 @@ struct Flags {
     /// Reset the server's prefix cache before each point, as well as salting its text
     #[arg(long, help_heading = "Sweep")]
     reset_cache: bool,
-    /// The server's GPUs, for figures per GPU
-    #[arg(long, value_name = "N", help_heading = "Sweep")]
-    gpus: Option<f64>,
     /// Find the most of this that meets --goodput, in at most 10 points
     #[arg(long, value_name = "LOAD", help_heading = "Sweep")]
     search: Option<Load>,
@@ -106,19 +104,28 @@ struct Request {
     drawn_seed: u64,
 }
 
-fn read(arguments: &[OsString], name: &'static str, help: &'static str) -> Result<Request> {
+fn read(
+    arguments: &[OsString],
+    name: &'static str,
+    help: &'static str,
+    built_in: Option<&Document>,
+) -> Result<Request> {
     let (arguments, given) = take_axes(arguments)?;
     let command = Flags::command().name(name).about(help).long_about(None);
     let flags = Flags::from_arg_matches(&command.get_matches_from(&arguments))?;
-    let (mut file, mut base) =
-        flags.run.plan.as_deref().map(SweepFile::read).transpose()?.unwrap_or_default();
+    let (mut file, mut base) = built_in
+        .map(SweepFile::of)
+        .or(flags.run.plan.as_deref().map(SweepFile::read))
+        .transpose()?
+        .unwrap_or_default();
     let out = flags.run.output.out.clone().unwrap_or_else(|| super::new_folder(Path::new("runs")));
     if base.written.get("seed").is_none() {
         base.plan.seed = folder::stored_seed(&out)
             .filter(|_| !flags.run.output.overwrite)
             .unwrap_or(base.plan.seed);
     }
-    file.server.gpus = flags.gpus.map(|gpus| Word(gpus.to_string())).or(file.server.gpus);
+    file.server.gpus =
+        flags.run.hardware.gpus.map(|gpus| Word(gpus.to_string())).or(file.server.gpus);
     let mut search = flags
         .search
         .map(|over| Search { over, ..file.search.unwrap_or(Search::over(over)) })
@@ -176,7 +183,12 @@ fn point_order(
 }
 
 pub fn sweep(arguments: &[OsString]) -> Result<Exit> {
-    let request = read(arguments, "tokendyno sweep", SWEEP_HELP)?;
+    sweep_with(arguments, None)
+}
+
+/// `built_in` stands in for the sweep's file.
+pub fn sweep_with(arguments: &[OsString], built_in: Option<&Document>) -> Result<Exit> {
+    let request = read(arguments, "tokendyno sweep", SWEEP_HELP, built_in)?;
     if request.flags.offline {
         return report_check(&request);
     }
@@ -194,7 +206,7 @@ pub fn sweep(arguments: &[OsString]) -> Result<Exit> {
     output::result(&if results.json {
         table.json()
     } else {
-        format!("\n{}\n{:<12}{place}\n", table.render(), "Results")
+        format!("\n{}\n{}", table.render(), output::places(&out))
     });
     if exit != Exit::Passed {
         output::status(&format!(
@@ -205,7 +217,7 @@ pub fn sweep(arguments: &[OsString]) -> Result<Exit> {
 }
 
 pub fn check(arguments: &[OsString]) -> Result<Exit> {
-    report_check(&read(arguments, "tokendyno check", CHECK_HELP)?)
+    report_check(&read(arguments, "tokendyno check", CHECK_HELP, None)?)
 }
 
 fn report_check(Request { sweep, flags, out, .. }: &Request) -> Result<Exit> {

@@ -135,6 +135,8 @@ impl<'a> Checked<'a> {
         let console = match &self.work {
             Work::Accuracy(evaluation) => {
                 let graded = evaluation.run(&self.ready, loaded)?;
+                let run = RunDirectory::open(&evaluation.order.out)?;
+                output::store(&run, &tokendyno_analysis::summarize(&run)?, Some(&graded.scores))?;
                 let score = &graded.scores.scores[0];
                 (result.requests, result.failed_requests, result.value) =
                     (score.asked, score.failed, Some(score.rounded()));

@@ -120,12 +120,7 @@ impl<'a> Gate<'a> {
         }
         output::result(&match as_json {
             true => RunDirectory::file_text(&result),
-            false => format!(
-                "{}{:<12}{}\n",
-                render_gate(&result),
-                "Results",
-                printable(&out.to_string_lossy())
-            ),
+            false => render_gate(&result) + &output::places(&out),
         });
         Ok(if signals::have_come() { Exit::Interrupted } else { Exit::of(result.passed) })
     }
@@ -168,10 +163,15 @@ impl<'a> Gate<'a> {
         }
         result.passed = result.cases.iter().all(|case| case.passed);
         write_under(out, "gate.json", RunDirectory::file_text(&result))?;
-        write_under(out, "junit.xml", gate_junit(&result))?;
-        write_under(out, "summary.md", gate_markdown(&result))?;
-        Ok(result)
+        write_views(out, &result).map(|()| result)
     }
+}
+
+/// The files that follow from `gate.json`.
+pub fn write_views(out: &std::path::Path, result: &GateResult) -> Result<()> {
+    write_under(out, "junit.xml", gate_junit(result))?;
+    write_under(out, "summary.md", gate_markdown(result))?;
+    tokendyno_report::gate_page(result).write(out)
 }
 
 fn compare(test: &Test, rule: &TtftComparison, cases: &[Checked]) -> CaseResult {

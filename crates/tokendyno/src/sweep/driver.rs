@@ -41,6 +41,7 @@ pub struct Driver<'a> {
     loaded: Loaded,
     rows: Vec<Row>,
     searches: Vec<Value>,
+    goals: Value,
     /// The variant whose turn it is, and its server.
     variant: usize,
     server: Option<Started>,
@@ -61,6 +62,9 @@ impl<'a> Driver<'a> {
             loaded,
             rows: Vec::new(),
             searches: Vec::new(),
+            goals: sweep
+                .order(sweep.distinct_points()[0])
+                .map_or(Value::Null, |order| json!(order.plan.goals)),
             variant: 0,
             server: None,
             last_trouble: None,
@@ -93,13 +97,7 @@ impl<'a> Driver<'a> {
                 }
             }
         }
-        let has_passed = match self.sweep.search {
-            Some(_) => self
-                .searches
-                .iter()
-                .all(|found| !found["best"].is_null() && found["is_complete"] == true),
-            None => self.rows.iter().all(|row| row.status == Status::Passed),
-        };
+        let has_passed = self.table().has_passed();
         let exit = match (
             signals::have_come(),
             has_passed,
@@ -114,14 +112,7 @@ impl<'a> Driver<'a> {
     }
 
     fn table(&self) -> Table {
-        Table {
-            points: self
-                .rows
-                .iter()
-                .map(|row| row.cells(&self.sweep.variants[row.point.variant]))
-                .collect(),
-            searches: self.searches.clone(),
-        }
+        Table::new(&self.rows, &self.sweep.variants, self.searches.clone(), self.goals.clone())
     }
 
     fn name(&self, point: Point) -> String {
@@ -167,7 +158,11 @@ impl<'a> Driver<'a> {
 
     /// The row of a point that an earlier process finished with data.
     fn earlier(&self, point: Point) -> Option<Row> {
-        let summary = output::summarize(&self.folder.finished(&self.name(point))?).ok()?;
+        let run = self.folder.finished(&self.name(point))?;
+        let mut summary = tokendyno_analysis::summarize(&run).ok()?;
+        summary.cost =
+            tokendyno_analysis::Cost::of(&summary, self.sweep.order(point).ok()?.plan.hardware);
+        output::store(&run, &summary, None).ok()?;
         (summary.requests.succeeded > 0).then(|| judge(point, summary, None))
     }
 
@@ -300,7 +295,7 @@ impl<'a> Driver<'a> {
 /// It is not tried twice, since each try costs the whole timeout.
 const SLOW_START: &str = "server's slow start";
 
-fn judge(point: Point, summary: Summary, trouble: Option<&Trouble>) -> Row {
+fn judge(point: Point, mut summary: Summary, trouble: Option<&Trouble>) -> Row {
     let status = match summary.ending {
         Some(Ending::Interrupted) if trouble.is_none() => Status::Interrupted,
         _ if summary.requests.succeeded == 0 => Status::NoData,
@@ -314,5 +309,6 @@ fn judge(point: Point, summary: Summary, trouble: Option<&Trouble>) -> Row {
         .map(|group| group.first_message.chars().take(200).collect());
     let own = || Vec::from_iter(summary.verdict.reasons.iter().cloned().chain(said)).join("; ");
     let cause = trouble.map_or_else(own, |trouble| trouble.message.clone());
+    summary.details = Default::default();
     Row { point, status, cause, summary: Some(summary.into()) }
 }

@@ -61,14 +61,13 @@ impl Folder {
                 .filter(|old| old.exists())
                 .try_for_each(fs::remove_dir_all)?;
         } else if let Some(stored) = stored(path)? {
-            let mut changes = Vec::new();
-            differences("", &stored["definition"], definition, &mut changes);
+            let mut changes = tokendyno_plan::differences(&stored["definition"], definition);
             changes.truncate(MAX_DIFFERENCES);
             ensure!(
                 changes.is_empty(),
-                "{} holds another sweep:\n{}\nundo that, choose another --out, or add --overwrite",
+                "{} holds another sweep:\n  {}\nundo that, choose another --out, or add --overwrite",
                 path.display(),
-                changes.join("\n")
+                changes.join("\n  ")
             );
         }
         write_file(
@@ -106,37 +105,5 @@ impl Folder {
         self.path
             .join("servers")
             .join(format!("{}.log", if variant.is_empty() { "server" } else { variant }))
-    }
-}
-
-/// A key that only a later release has is no change.
-pub fn differences(place: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
-    match (old, new) {
-        (Value::Object(old), Value::Object(new)) => {
-            old.iter().for_each(|(key, own)| {
-                differences(&format!("{place}.{key}"), own, new.get(key).unwrap_or_default(), found)
-            });
-            let added = new.iter().filter(|(key, _)| {
-                !old.contains_key(*key)
-                    && ["extra_body", "env", "kwargs"].iter().any(|map| place.ends_with(map))
-            });
-            added.for_each(|(key, own)| {
-                differences(&format!("{place}.{key}"), &Value::Null, own, found)
-            });
-        }
-        (Value::Array(old), Value::Array(new))
-            if old.len() == new.len() && old.iter().any(Value::is_object) =>
-        {
-            old.iter().zip(new).enumerate().for_each(|(index, (old, new))| {
-                differences(&format!("{place}[{index}]"), old, new, found)
-            });
-        }
-        _ if old != new => found.push(format!(
-            "  {} was {:.200}, and is now {:.200}",
-            place.trim_start_matches('.'),
-            old.to_string(),
-            new.to_string()
-        )),
-        _ => {}
     }
 }

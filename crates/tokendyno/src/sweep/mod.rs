@@ -6,7 +6,7 @@ pub mod folder;
 pub mod guard;
 pub mod search;
 mod server;
-mod table;
+pub mod table;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -163,6 +163,7 @@ impl Sweep {
         target.models =
             server.model.as_ref().map_or(target.models.clone(), |model| vec![model.0.clone()]);
         order.plan.salts_text = true;
+        order.plan.hardware.gpus = self.variants[point.variant].gpus().or(order.plan.hardware.gpus);
         Ok(order)
     }
 
@@ -238,7 +239,8 @@ impl Sweep {
         let (first, order) = (&checked[0], self.order(self.distinct_points()[0])?);
         Ok(json!({
             "axes": self.axes, "repeats": self.repeats, "search": self.search, "variants": Value::from_iter(variants),
-            "scenario": order.scenario.map(|own| own.name), "plan": order.plan,
+            "scenario": order.scenario.map(|own| own.name), // A price changes no measurement.
+        "plan": tokendyno_plan::Plan { hardware: Default::default(), ..order.plan },
             "tokenizer_fingerprint": first.tokenizer_fingerprint, "dataset_fingerprint": first.dataset.as_ref().map(|own| &own.fingerprint),
         }))
     }

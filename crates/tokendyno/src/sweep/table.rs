@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use tokendyno_analysis::{Distribution, Summary};
+use tokendyno_analysis::{Distribution, Estimate, METRICS, Summary, Warning};
 use tokendyno_files::{csv_rows, write_file};
 use tokendyno_record::RunDirectory;
 use tokendyno_report::{figure, printable};
@@ -41,7 +41,11 @@ impl Row {
     /// Every row of a sweep has the same keys.
     pub fn cells(&self, variant: &Variant) -> Map<String, Value> {
         let (point, summary) = (&self.point, self.summary.as_deref());
-        let (rates, gpus) = (summary.and_then(|own| own.throughput), variant.gpus());
+        let cost = summary.and_then(|own| own.cost);
+        let (rates, gpus) = (
+            summary.and_then(|own| own.throughput),
+            variant.gpus().or(cost.and_then(|own| own.gpus)),
+        );
         let whole = |number: Option<f64>| json!(number.map(|number| number as u64));
         let per_gpu = |rate: Option<f64>| json!(rate.zip(gpus).map(|(rate, gpus)| rate / gpus));
         let (output, total) =
@@ -93,19 +97,124 @@ impl Row {
             );
             cells.extend(stats.map(|(stat, time)| (format!("{name}_{stat}_ms"), json!(time))));
         }
+        let (estimate, per_token) = (
+            summary.and_then(|own| own.confidence.get("output_tokens_per_s")),
+            latency(|own| &own.latency_ms.per_output_token),
+        );
+        let without_load = Point {
+            repeat: 1,
+            rate: None,
+            concurrency: point.concurrency.filter(|_| point.rate.is_some()),
+            ..*point
+        };
+        let later = [
+            (
+                "output_tokens_per_s_error",
+                json!(estimate.and_then(|own| Some(own.interval?[1] - own.value))),
+            ),
+            ("e2e_interactivity_p90", json!(per_token.map(|own| 1e3 / own.p90))),
+            (
+                "price_per_million_output_tokens",
+                json!(cost.and_then(|own| own.price_per_million_output_tokens)),
+            ),
+            ("joules_per_output_token", json!(cost.and_then(|own| own.joules_per_output_token))),
+            ("series", json!(without_load.name(variant))),
+        ];
+        cells.extend(later.map(|(name, value)| (name.into(), value)));
         cells
     }
 }
 
+const FILE: &str = "sweep_summary.json";
+
+#[derive(Default, Serialize, serde::Deserialize)]
+#[serde(default)]
 pub struct Table {
     pub points: Vec<Map<String, Value>>,
     /// What each search found.
     pub searches: Vec<Value>,
+    /// Each point's estimates over its repeats.
+    pub repeats: Vec<Value>,
+    /// One for each kind, with the first point's words.
+    pub warnings: Vec<Value>,
+    pub goals: Value,
+    pub simulated: bool,
 }
 
 impl Table {
+    pub fn new(rows: &[Row], variants: &[Variant], searches: Vec<Value>, goals: Value) -> Self {
+        let name = |point: Point| point.name(&variants[point.variant]);
+        let measured = Vec::from_iter(
+            rows.iter().filter_map(|row| Some((row.point, row.summary.as_deref()?))),
+        );
+        let first = |point: Point| name(Point { repeat: 1, ..point });
+        let repeats = measured.chunk_by(|a, b| first(a.0) == first(b.0)).filter(|runs| runs.len() > 1).map(|runs| {
+let over = |key| Estimate::over_repeats(&Vec::from_iter(runs.iter().filter_map(|own| own.1.confidence.get(key).copied())));
+json!({ "point": first(runs[0].0), "runs": runs.len(), "confidence": Map::from_iter(METRICS.iter().map(|own| (own.key.into(), json!(over(own.key))))) })
+});
+        let mut warnings: Vec<(&Warning, Vec<String>)> = Vec::new();
+        for (point, warning) in measured
+            .iter()
+            .flat_map(|(point, summary)| summary.warnings.iter().map(|own| (*point, own)))
+        {
+            match warnings.iter_mut().find(|own| own.0.kind == warning.kind) {
+                Some((_, points)) => points.push(name(point)),
+                None => warnings.push((warning, vec![name(point)])),
+            }
+        }
+        Self {
+points: rows.iter().map(|row| row.cells(&variants[row.point.variant])).collect(),
+searches,
+repeats: repeats.collect(),
+warnings: warnings.into_iter().map(|(own, points)| json!({ "kind": own.kind, "message": own.message, "remedy": own.remedy, "points": points })).collect(),
+goals,
+simulated: measured.iter().any(|own| own.1.simulated),
+}
+    }
+
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(FILE).is_file()
+    }
+
+    pub fn read(folder: &Path) -> Result<Self> {
+        Ok(tokendyno_record::read_versioned(&folder.join(FILE))?)
+    }
+
+    /// The points that were tried, by their names without the repeat, and their runs if they have any.
+    pub fn runs(&self, folder: &Path) -> Vec<(String, Option<RunDirectory>)> {
+        let tried = self
+            .points
+            .iter()
+            .filter(|cells| cells.get("status").is_some_and(|own| own != "pending"));
+        let run = |cells: &Map<String, Value>| {
+            let name = cells.get("point")?.as_str()?;
+            let first = name
+                .strip_suffix(&format!("repeat{}", cells.get("repeat")?))
+                .unwrap_or(name)
+                .trim_end_matches('_');
+            Some((
+                if first.is_empty() { "all" } else { first }.into(),
+                RunDirectory::open(&folder.join("points").join(name)).ok(),
+            ))
+        };
+        tried.filter_map(run).collect()
+    }
+
+    pub fn has_passed(&self) -> bool {
+        match self.searches.is_empty() {
+            true => self
+                .points
+                .iter()
+                .all(|cells| cells.get("status").is_some_and(|own| own == "passed")),
+            false => self
+                .searches
+                .iter()
+                .all(|found| !found["best"].is_null() && found["is_complete"] == true),
+        }
+    }
+
     pub fn json(&self) -> String {
-        RunDirectory::file_text(&json!({ "points": self.points, "searches": self.searches }))
+        RunDirectory::file_text(self)
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
@@ -120,7 +229,12 @@ impl Table {
         };
         let rows = self.points.iter().map(|cells| cells.values().map(text).collect::<Vec<_>>());
         write_file(folder.join("sweep_summary.csv"), csv_rows(head.into_iter().chain(rows))?)?;
-        write_file(folder.join("sweep_summary.json"), self.json())
+        write_file(folder.join(FILE), self.json())?;
+        tokendyno_report::sweep_page(
+            &json!(self),
+            &format!("sweep {}", folder.file_name().unwrap_or_default().display()),
+        )
+        .write(folder)
     }
 
     pub fn render(&self) -> String {
@@ -165,6 +279,18 @@ impl Table {
                 .iter()
                 .map(|found| printable(found["finding"].as_str().unwrap_or_default())),
         );
+        lines.extend(
+            self.simulated
+                .then(|| "SIMULATED: these figures describe no real model or hardware.".into()),
+        );
+        let doubts = self.warnings.iter().filter(|own| own["kind"] == "client_bound");
+        lines.extend(doubts.map(|own| {
+            printable(&format!(
+                "Warning, at {}: {}",
+                own["points"],
+                own["message"].as_str().unwrap_or_default()
+            ))
+        }));
         lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
     }
 }

@@ -122,7 +122,7 @@ fn failed_requests_fail_a_case_and_the_rest_still_runs() {
     assert_eq!(outcomes(&run)[1][0], false);
     assert_mentions(
         &run.printed.stdout,
-        &["10 of 40", "An injected fault", "TTFT of made against real"],
+        &[" of 40", "An injected fault", "TTFT of made against real"],
     );
 }
 

@@ -13,6 +13,7 @@ mod preflight;
 mod profile;
 mod prompts;
 mod refusals;
+mod reports;
 mod runs;
 mod scenarios;
 mod scraping;

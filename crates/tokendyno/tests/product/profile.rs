@@ -342,9 +342,9 @@ fn a_warm_up_that_fails_or_runs_out_of_grace_leaves_no_summary_not_even_an_old_o
 fn an_interrupted_run_exits_0_with_what_it_has() {
     let (site, (reached, has_reached)) = (Site::new(), mpsc::channel());
     let server = server(move |number| {
-        while number == 3 {
+        if number == 3 {
             let _ = reached.send(());
-            thread::park();
+            thread::sleep(std::time::Duration::MAX);
         }
         None
     });

@@ -8,10 +8,18 @@ const SHORT: &str = "--requests 6 --concurrency 2 --input-tokens 300 --output-to
 
 #[test]
 fn the_demo_replays_traces_and_says_that_its_server_is_simulated() {
-    let demo = Run::of(&mut tokendyno("demo --duration 2s"));
-    let summary = demo.summary();
-    assert_eq!((&summary["simulated"], &summary["requests"]["failed"]), (&json!(true), &json!(0)));
-    assert_mentions(&demo.printed.stdout, &["SIMULATED", "TTFT", "TPOT", "in theory", "Send lag"]);
+    let demo = Run::of(&mut tokendyno("demo --duration 1s"));
+    assert_eq!(demo.printed.code, Some(0), "{:#?}", demo.printed);
+    assert_mentions(
+        &demo.printed.stdout,
+        &["SIMULATED", "offloading-none_c4", "offloading-cpu_c48"],
+    );
+    assert!(
+        std::path::Path::new(demo.printed.stdout.split_whitespace().next_back().unwrap())
+            .ends_with("run/report.html")
+    );
+    let point = crate::support::json(&demo.path().join("points/offloading-cpu_c10/summary.json"));
+    assert!(point["cache"]["theoretical_hit_rate"].is_number() && point["simulated"] == true);
 }
 
 #[test]

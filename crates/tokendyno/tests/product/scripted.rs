@@ -149,8 +149,8 @@ fn a_reply_that_leaves_out_its_cached_tokens_is_a_miss() {
 #[test]
 fn a_server_that_goes_silent_is_pointed_out() {
     let port = serve_usage(|number| {
-        while number > 0 {
-            thread::park();
+        if number > 0 {
+            thread::sleep(std::time::Duration::MAX);
         }
         Value::Null
     });

@@ -52,6 +52,8 @@ pub struct Flags {
     #[command(flatten)]
     pub metrics: MetricsFlags,
     #[command(flatten)]
+    pub hardware: crate::commands::HardwareFlags,
+    #[command(flatten)]
     pub probes: ProbeFlags,
     /// How long the server may take to come up
     #[arg(long, value_name = "TIME", help_heading = "Preflight")]

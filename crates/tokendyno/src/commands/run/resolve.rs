@@ -87,6 +87,7 @@ pub fn plan(flags: &Flags, mut plan: Plan) -> Result<Plan> {
     plan.client.profiler =
         plan.client.profiler.take().or(flags.server.profile.then(Default::default));
     set(&mut plan.goals, flags.load.goodput);
+    plan.hardware = flags.hardware.over(plan.hardware);
     apply_pacing(flags, &mut plan)?;
     apply_load(&flags.load, &mut plan);
     apply_warmup(&flags.warmup, &mut plan.warmup);

@@ -1,0 +1,281 @@
+//! Whether a change between two runs, or two sweeps, is real.
+
+use serde::Serialize;
+use serde_json::json;
+use tokendyno_plan::differences;
+use tokendyno_record::StoredPlan;
+
+use crate::confidence::student;
+use crate::{Estimate, METRICS, Summary, WarningKind};
+
+/// The chance of a false alarm, over all the metrics of all the points together.
+const FALSE_ALARMS: f64 = 0.04;
+/// In points of percent.
+const FAILURE_TOLERANCE: f64 = 1.0;
+/// Settings that change what is asked of the server.
+const OF_THE_LOAD: [&str; 14] = [
+    "workload",
+    "pacing",
+    "stop.duration",
+    "stop.requests",
+    "stop.plays",
+    "warmup",
+    "framing",
+    "corpus",
+    "target.api",
+    "target.stream",
+    "target.ignore_eos",
+    "target.extra_body",
+    "tokenizer_fingerprint",
+    "simulated",
+];
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Tolerance {
+    pub share: f64,
+    /// A latency must also grow by this much.
+    pub latency_ms: f64,
+}
+
+/// A run or a sweep: each point's name, and its repeats.
+pub struct Side {
+    pub label: String,
+    pub points: Vec<(String, Vec<(StoredPlan, Summary)>)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub a: String,
+    pub b: String,
+    pub passed: bool,
+    pub regressions: Vec<String>,
+    pub comparable: bool,
+    pub tolerance: Tolerance,
+    /// Between the plans.
+    pub differences: Vec<String>,
+    pub warnings: Vec<String>,
+    pub points: Vec<PointChanges>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PointChanges {
+    pub name: String,
+    pub changes: Vec<Change>,
+    /// Each part of the mean request, in milliseconds, in A and in B.
+    pub time_ms: Vec<(&'static str, f64, f64)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub metric: &'static str,
+    #[serde(skip)]
+    pub label: &'static str,
+    pub a: f64,
+    pub b: f64,
+    /// Of B less A, at 95%.
+    pub interval: Option<[f64; 2]>,
+    /// Null if A is 0.
+    pub percent: Option<f64>,
+    pub judgement: Judgement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Judgement {
+    Worse,
+    Better,
+    WithinTolerance,
+    WithinNoise,
+    TooFewSamples,
+}
+
+type Runs = [(StoredPlan, Summary)];
+
+impl Comparison {
+    /// Absent if the two have no point in common.
+    pub fn of(a: &Side, b: &Side, tolerance: Tolerance) -> Option<Self> {
+        let find = |name: &String| b.points.iter().find(|(own, _)| own == name);
+        let pairs = Vec::from_iter(
+            a.points.iter().filter_map(|(name, runs)| Some((name, runs, &find(name)?.1))),
+        );
+        let mut all = Self {
+            a: a.label.clone(),
+            b: b.label.clone(),
+            passed: true,
+            regressions: Vec::new(),
+            comparable: true,
+            tolerance,
+            differences: Vec::new(),
+            warnings: Vec::new(),
+            points: Vec::new(),
+        };
+        for (side, label) in [(a, "A"), (b, "B")] {
+            let alone = Vec::from_iter(
+                side.points
+                    .iter()
+                    .map(|own| own.0.as_str())
+                    .filter(|name| pairs.iter().all(|pair| pair.0 != name)),
+            );
+            all.warnings.extend(
+                (!alone.is_empty()).then(|| format!("Only {label} has {}.", alone.join(", "))),
+            );
+            all.warnings.extend(doubts(side).map(|doubt| format!("{label} {doubt}.")));
+        }
+        let tests = pairs.len() * (METRICS.len() + 1);
+        for &(name, a, b) in &pairs {
+            let place = if name.is_empty() { String::new() } else { format!("{name}: ") };
+            let has_data = |runs: &Runs| runs.iter().any(|own| own.1.requests.succeeded > 0);
+            match (has_data(a), has_data(b)) {
+                (true, false) => {
+                    all.regressions.push(format!("{place}B has no request that succeeded"))
+                }
+                (false, _) => all
+                    .warnings
+                    .push(format!("{place}A has no request that succeeded, so nothing is judged.")),
+                (true, true) => {
+                    all.add_differences(&a[0].0, &b[0].0);
+                    let changes = changes(a, b, tolerance, tests);
+                    all.regressions.extend(
+                        changes.iter().filter(|own| own.judgement == Judgement::Worse).map(|own| {
+                            format!("{place}{}", own.label.split(',').next().unwrap_or_default())
+                        }),
+                    );
+                    all.points.push(PointChanges {
+                        name: name.clone(),
+                        changes,
+                        time_ms: time(a, b),
+                    });
+                }
+            }
+        }
+        all.passed = all.regressions.is_empty();
+        all.warnings.extend((!all.comparable).then(|| "The two are not comparable: their loads differ. Repeat one's plan with `tokendyno run DIR/plan.json`.".into()));
+        (!pairs.is_empty()).then_some(all)
+    }
+
+    fn add_differences(&mut self, a: &StoredPlan, b: &StoredPlan) {
+        let [a, b] = [a, b].map(|own| {
+            let mut facts = json!(own.plan);
+            facts["tokenizer_fingerprint"] = json!(own.tokenizer_fingerprint);
+            facts["simulated"] = json!(own.simulated);
+            facts["tokendyno_version"] = json!(own.tokendyno_version);
+            // A dataset counts by its content, wherever it lies.
+            for path in ["/workload/path", "/workload/source/path"] {
+                facts.pointer_mut(path).into_iter().for_each(|place| {
+                    *place = json!(own.dataset.as_ref().map(|own| &own.fingerprint))
+                });
+            }
+            facts
+        });
+        for line in differences(&a, &b) {
+            self.comparable &= !OF_THE_LOAD.iter().any(|name| line.starts_with(name));
+            if !self.differences.contains(&line) {
+                self.differences.push(line);
+            }
+        }
+    }
+}
+
+fn doubts(side: &Side) -> impl Iterator<Item = &'static str> {
+    let kinds = [
+        (WarningKind::ClientBound, "was limited by the client"),
+        (WarningKind::Incomplete, "did not reach its end"),
+        (WarningKind::NoSteadyState, "had no steady state, so its intervals may be too narrow"),
+    ];
+    let has = |kind| {
+        side.points
+            .iter()
+            .flat_map(|own| &own.1)
+            .flat_map(|own| &own.1.warnings)
+            .any(|own| own.kind == kind)
+    };
+    kinds.into_iter().filter(move |(kind, _)| has(*kind)).map(|(_, doubt)| doubt)
+}
+
+fn changes(a: &Runs, b: &Runs, tolerance: Tolerance, tests: usize) -> Vec<Change> {
+    let of_metrics = METRICS.iter().filter_map(|metric| {
+        let [a, b] = [a, b].map(|runs| {
+            Estimate::over_repeats(&Vec::from_iter(
+                runs.iter().filter_map(|own| own.1.confidence.get(metric.key).copied()),
+            ))
+        });
+        let (sign, least) =
+            if metric.is_latency() { (1.0, tolerance.latency_ms) } else { (-1.0, 0.0) };
+        Some(change(
+            (metric.key, metric.label),
+            [a?, b?],
+            sign,
+            least.max(tolerance.share * a?.value),
+            tests,
+        ))
+    });
+    let failures = [a, b].map(|runs| {
+        let (failed, all) =
+            runs.iter().map(|own| own.1.requests).fold((0.0, 0.0), |(failed, all), own| {
+                (failed + own.failed as f64, all + (own.failed + own.succeeded) as f64)
+            });
+        Estimate::new(
+            100.0 * failed / all,
+            Some((100.0 * (failed * (all - failed) / all).sqrt() / all, all)),
+        )
+    });
+    let has_failures = failures.iter().any(|own| own.value > 0.0);
+    of_metrics
+        .chain(has_failures.then(|| {
+            change(
+                ("failed_percent", "Failed requests, %"),
+                failures,
+                1.0,
+                FAILURE_TOLERANCE,
+                tests,
+            )
+        }))
+        .collect()
+}
+
+/// By Welch's test. A rise times `sign` is for the worse.
+fn change(
+    (metric, label): (&'static str, &'static str),
+    [a, b]: [Estimate; 2],
+    sign: f64,
+    tolerated: f64,
+    tests: usize,
+) -> Change {
+    let error = a.error.zip(b.error).map(|((a, a_degrees), (b, b_degrees))| {
+        let degrees = (a * a + b * b).powi(2) / (a.powi(4) / a_degrees + b.powi(4) / b_degrees);
+        (a.hypot(b), if degrees.is_finite() { degrees } else { a_degrees + b_degrees })
+    });
+    let (rise, reach) = (b.value - a.value, |probability| {
+        error.map(|(error, degrees)| error * student(probability, degrees))
+    });
+    let judgement = match reach(1.0 - FALSE_ALARMS / tests as f64) {
+        _ if rise.abs() <= tolerated => Judgement::WithinTolerance,
+        None => Judgement::TooFewSamples,
+        Some(noise) if rise.abs() <= noise => Judgement::WithinNoise,
+        _ if rise * sign > 0.0 => Judgement::Worse,
+        _ => Judgement::Better,
+    };
+    Change {
+        metric,
+        label,
+        a: a.value,
+        b: b.value,
+        interval: reach(0.975).map(|reach| [rise - reach, rise + reach]),
+        percent: Some(100.0 * rise / a.value).filter(|own| own.is_finite()),
+        judgement,
+    }
+}
+
+fn time(a: &Runs, b: &Runs) -> Vec<(&'static str, f64, f64)> {
+    let mean = |runs: &Runs, name| {
+        let parts = runs
+            .iter()
+            .map(|own| Some(own.1.time_split().into_iter().find(|part| part.0 == name)?.1));
+        Some(parts.sum::<Option<f64>>()? / runs.len() as f64)
+    };
+    a[0].1
+        .time_split()
+        .into_iter()
+        .filter_map(|(name, _)| Some((name, mean(a, name)?, mean(b, name)?)))
+        .collect()
+}

@@ -1,0 +1,175 @@
+//! Intervals. Requests in a run are correlated, so the error comes from batches of time, or from repeats.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use crate::details::Point;
+use crate::{Distribution, Step, Summary};
+
+const BATCHES: usize = 10;
+const MIN_BATCHES: usize = 3;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Estimate {
+    pub value: f64,
+    /// At 95%. Null if there are too few samples to tell.
+    pub interval: Option<[f64; 2]>,
+    /// The standard error, and its degrees of freedom.
+    #[serde(skip)]
+    pub(crate) error: Option<(f64, f64)>,
+}
+
+/// By the metric's key.
+pub type Estimates = BTreeMap<&'static str, Estimate>;
+
+pub struct Metric {
+    pub key: &'static str,
+    pub label: &'static str,
+    kind: Kind,
+}
+
+type Latency = (fn(&Summary) -> &Option<Distribution>, fn(&Point) -> Option<f32>);
+
+enum Kind {
+    Rate(fn(&crate::Throughput) -> f64, fn(&Step) -> f64),
+    /// The mean, or a quantile.
+    Time(Latency, Option<f64>),
+}
+
+const TTFT: Latency = (|own| &own.latency_ms.ttft, |own| own.ttft_ms);
+const TPOT: Latency = (|own| &own.latency_ms.tpot, |own| own.tpot_ms);
+const E2E: Latency = (|own| &own.latency_ms.e2e, |own| Some(own.e2e_ms));
+
+#[rustfmt::skip]
+pub const METRICS: [Metric; 11] = [
+    Metric { key: "output_tokens_per_s", label: "Output tokens/s", kind: Kind::Rate(|own| own.output_tokens_per_s, |own| own.output_tokens) },
+    Metric { key: "requests_per_s", label: "Requests/s", kind: Kind::Rate(|own| own.requests_per_s, |own| own.succeeded as f64) },
+    Metric { key: "ttft_mean_ms", label: "TTFT mean, ms", kind: Kind::Time(TTFT, None) },
+    Metric { key: "ttft_p50_ms", label: "TTFT p50, ms", kind: Kind::Time(TTFT, Some(0.5)) },
+    Metric { key: "ttft_p99_ms", label: "TTFT p99, ms", kind: Kind::Time(TTFT, Some(0.99)) },
+    Metric { key: "tpot_mean_ms", label: "TPOT mean, ms", kind: Kind::Time(TPOT, None) },
+    Metric { key: "tpot_p50_ms", label: "TPOT p50, ms", kind: Kind::Time(TPOT, Some(0.5)) },
+    Metric { key: "tpot_p99_ms", label: "TPOT p99, ms", kind: Kind::Time(TPOT, Some(0.99)) },
+    Metric { key: "e2e_mean_ms", label: "End to end mean, ms", kind: Kind::Time(E2E, None) },
+    Metric { key: "e2e_p50_ms", label: "End to end p50, ms", kind: Kind::Time(E2E, Some(0.5)) },
+    Metric { key: "e2e_p99_ms", label: "End to end p99, ms", kind: Kind::Time(E2E, Some(0.99)) },
+];
+
+impl Metric {
+    pub fn is_latency(&self) -> bool {
+        matches!(self.kind, Kind::Time(..))
+    }
+}
+
+/// The quantile of Student's t.
+pub(crate) fn student(probability: f64, degrees: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, degrees).map_or(f64::INFINITY, |own| own.inverse_cdf(probability))
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// The standard error of `center`, from independent `parts` that each estimate it.
+fn error_around(center: f64, parts: &[f64]) -> Option<(f64, f64)> {
+    let (count, squares) =
+        (parts.len() as f64, parts.iter().map(|part| (part - center).powi(2)).sum::<f64>());
+    (parts.len() >= MIN_BATCHES).then(|| ((squares / (count - 1.0) / count).sqrt(), count - 1.0))
+}
+
+impl Estimate {
+    pub(crate) fn new(value: f64, error: Option<(f64, f64)>) -> Self {
+        let reach = error.map(|(error, degrees)| error * student(0.975, degrees));
+        Self {
+            value,
+            interval: reach.map(|reach| [(value - reach).max(0.0), value + reach]),
+            error,
+        }
+    }
+
+    /// The mean of runs. With three or more, the error is that between them.
+    pub fn over_repeats(runs: &[Self]) -> Option<Self> {
+        let (values, errors) = (
+            Vec::from_iter(runs.iter().map(|own| own.value)),
+            runs.iter().map(|own| own.error).collect::<Option<Vec<_>>>(),
+        );
+        let within = errors.map(|all| {
+            (
+                all.iter().map(|own| own.0.powi(2)).sum::<f64>().sqrt() / all.len() as f64,
+                all.iter().map(|own| own.1).sum(),
+            )
+        });
+        (!runs.is_empty())
+            .then(|| Self::new(mean(&values), error_around(mean(&values), &values).or(within)))
+    }
+}
+
+/// Consecutive and of equal size, with at least `least` items each.
+fn batches<T>(items: &[T], least: usize) -> impl Iterator<Item = &[T]> {
+    let count = (items.len() / least).min(BATCHES);
+    (0..count)
+        .map(move |index| &items[index * items.len() / count..(index + 1) * items.len() / count])
+}
+
+fn rates(steps: &[Step], pick: fn(&Step) -> f64) -> Vec<f64> {
+    batches(steps, 1).map(|batch| pick(&Step::sum(batch)) / batch.len() as f64).collect()
+}
+
+fn times(points: &[Point], pick: fn(&Point) -> Option<f32>, quantile: Option<f64>) -> Vec<f64> {
+    let values = Vec::from_iter(points.iter().filter_map(pick).map(f64::from));
+    let of_batch = |batch: &[f64]| {
+        let Some(quantile) = quantile else { return mean(batch) };
+        let mut sorted = batch.to_vec();
+        sorted.sort_unstable_by(f64::total_cmp);
+        let rank = quantile * (sorted.len() - 1) as f64;
+        sorted[rank as usize]
+            + rank.fract() * (sorted[rank.ceil() as usize] - sorted[rank as usize])
+    };
+    batches(&values, if quantile > Some(0.9) { 100 } else { 2 }).map(of_batch).collect()
+}
+
+/// `points` are in the order of their sends, and `steady` are the steady window's steps.
+pub(crate) fn estimate(summary: &Summary, points: &[Point], steady: &[Step]) -> Estimates {
+    let of = |metric: &Metric| match metric.kind {
+        Kind::Rate(whole, pick) => {
+            let (value, parts) = (whole(summary.throughput.as_ref()?), rates(steady, pick));
+            let error = error_around(mean(&parts), &parts).filter(|_| mean(&parts) > 0.0);
+            Some(Estimate::new(
+                value,
+                error.map(|(error, degrees)| (error * value / mean(&parts), degrees)),
+            ))
+        }
+        Kind::Time((whole, pick), quantile) => {
+            let all = whole(summary).as_ref()?;
+            let value = quantile
+                .map_or(all.mean, |quantile| if quantile > 0.9 { all.p99 } else { all.p50 });
+            Some(Estimate::new(value, error_around(value, &times(points, pick, quantile))))
+        }
+    };
+    METRICS.iter().filter_map(|metric| Some((metric.key, of(metric)?))).collect()
+}
+
+/// A figure that kept moving through the steady window, and by what share of its mean.
+pub(crate) fn drift(points: &[Point], steady: &[Step]) -> Option<(&'static str, f64)> {
+    const NOTABLE: f64 = 0.25;
+    let trend = |parts: &[f64]| {
+        let (count, level) = (parts.len() as f64, mean(parts));
+        let places = || (0..parts.len()).map(|index| index as f64 - (count - 1.0) / 2.0);
+        let spread: f64 = places().map(|place| place * place).sum();
+        let slope = places().zip(parts).map(|(place, part)| place * part).sum::<f64>() / spread;
+        let residue: f64 =
+            places().zip(parts).map(|(place, part)| (part - level - slope * place).powi(2)).sum();
+        let is_real = parts.len() == BATCHES
+            && slope.abs()
+                > student(0.995, count - 2.0) * (residue / (count - 2.0) / spread).sqrt();
+        Some(slope * (count - 1.0) / level).filter(|change| is_real && change.abs() > NOTABLE)
+    };
+    let figures = [
+        ("output throughput", rates(steady, |own| own.output_tokens)),
+        ("TTFT", times(points, TTFT.1, Some(0.5))),
+        ("latency", times(points, E2E.1, Some(0.5))),
+    ];
+    figures.into_iter().find_map(|(name, parts)| Some((name, trend(&parts)?)))
+}

@@ -1,0 +1,48 @@
+//! Throughput against GPUs, money and energy.
+
+use serde::Serialize;
+use tokendyno_plan::Hardware;
+
+use crate::Summary;
+
+/// Each pair is for output tokens, and for all tokens.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Cost {
+    pub gpus: Option<f64>,
+    pub output_tokens_per_s_per_gpu: Option<f64>,
+    pub total_tokens_per_s_per_gpu: Option<f64>,
+    pub price_per_million_output_tokens: Option<f64>,
+    pub price_per_million_tokens: Option<f64>,
+    pub joules_per_output_token: Option<f64>,
+    pub joules_per_token: Option<f64>,
+}
+
+impl Cost {
+    pub fn of(summary: &Summary, hardware: Hardware) -> Option<Self> {
+        let (rates, watts) = (
+            summary.throughput?,
+            summary.server.as_ref().and_then(|own| own.power_w).map(|own| own.mean),
+        );
+        let hourly = hardware
+            .price_per_hour
+            .or(hardware.price_per_gpu_hour.zip(hardware.gpus).map(|(price, gpus)| price * gpus));
+        let both = [rates.output_tokens_per_s, rates.total_tokens_per_s];
+        let per_token = |per_second: Option<f64>| {
+            both.map(|rate| Some(per_second? / rate).filter(|own| own.is_finite()))
+        };
+        let [output_tokens_per_s_per_gpu, total_tokens_per_s_per_gpu] =
+            both.map(|rate| Some(rate / hardware.gpus?));
+        let [price_per_million_output_tokens, price_per_million_tokens] =
+            per_token(hourly.map(|price| price / 3600.0 * 1e6));
+        let [joules_per_output_token, joules_per_token] = per_token(watts);
+        hardware.gpus.or(hourly).or(watts).map(|_| Self {
+            gpus: hardware.gpus,
+            output_tokens_per_s_per_gpu,
+            total_tokens_per_s_per_gpu,
+            price_per_million_output_tokens,
+            price_per_million_tokens,
+            joules_per_output_token,
+            joules_per_token,
+        })
+    }
+}

@@ -1,0 +1,200 @@
+//! What charts show, in memory that does not grow with the run.
+
+use std::collections::BTreeMap;
+
+use tokendyno_record::{Outcome, Phase, Record};
+
+use crate::{Course, RequestMetrics, Step};
+
+const MAX_POINTS: usize = 1 << 18;
+const SHOWN_POINTS: usize = 2000;
+const MAX_BARS: usize = 2000;
+const MAX_PLAYS: usize = 16;
+const BUCKETS: usize = 300;
+
+/// Pairs of x and y.
+pub type Curve = Vec<[f64; 2]>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    /// For each latency, its value at rising quantiles.
+    pub tails: Vec<(&'static str, Curve)>,
+    /// Over the seconds of the records, by name.
+    pub trends: BTreeMap<&'static str, Curve>,
+    /// A random sample of the successes.
+    pub points: Vec<Point>,
+    /// The requests of the first few plays.
+    pub bars: Vec<Bar>,
+    pub measuring_s: f64,
+    pub end_s: f64,
+    pub(crate) origin_unix_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub sent_s: f64,
+    pub ttft_ms: Option<f32>,
+    pub tpot_ms: Option<f32>,
+    pub e2e_ms: f32,
+    pub input_tokens: u32,
+    pub cached_share: Option<f32>,
+    pub send_lag_ms: f32,
+    pub read_lag_ms: f32,
+    /// Decides whether it stays in a sample.
+    lot: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bar {
+    pub play: u64,
+    pub stream: u32,
+    pub turn: u32,
+    pub seconds: [f64; 2],
+    pub has_failed: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct DetailTally {
+    pub points: Vec<Point>,
+    seen: u64,
+    /// How often the sample was halved.
+    halvings: u32,
+    bars: Vec<Bar>,
+    plays: Vec<u64>,
+    warmup: Course,
+    /// For each second: cached and input tokens, then hit and total blocks.
+    hits: BTreeMap<u64, [u64; 4]>,
+}
+
+impl DetailTally {
+    pub fn add(&mut self, record @ Record { request, times, outcome, .. }: &Record) {
+        if request.phase == Phase::Warmup {
+            return self.warmup.add(record, &RequestMetrics::of(record, |_| {}));
+        }
+        if self.plays.len() < MAX_PLAYS && !self.plays.contains(&request.play) {
+            self.plays.push(request.play);
+        }
+        if let Some(sent) = times
+            .sent_ns
+            .filter(|_| self.bars.len() < MAX_BARS && self.plays.contains(&request.play))
+        {
+            let seconds = [sent, times.ended_ns].map(|time| time as f64 / 1e9);
+            self.bars.push(Bar {
+                play: request.play,
+                stream: request.stream,
+                turn: request.turn,
+                seconds,
+                has_failed: matches!(outcome, Outcome::Failed(_)),
+            });
+        }
+    }
+
+    pub fn add_success(
+        &mut self,
+        Record { request, times, reply, transport, .. }: &Record,
+        metrics: &RequestMetrics,
+    ) {
+        let (sent, usage, ms) = (times.sent_ns.unwrap_or(times.due_ns), reply.usage, |ns: u64| {
+            (ns as f64 / 1e6) as f32
+        });
+        let blocks =
+            request.trace.as_ref().map_or([0; 2], |own| [own.hit_blocks, own.total_blocks]);
+        let counts = [usage.cached.unwrap_or(0), usage.input.unwrap_or(0), blocks[0], blocks[1]];
+        self.hits
+            .entry(times.ended_ns / 1_000_000_000)
+            .or_default()
+            .iter_mut()
+            .zip(counts)
+            .for_each(|(sum, count)| *sum += u64::from(count));
+
+        // Multiples of the golden ratio spread evenly, and follow no period of the load.
+        self.seen += 1;
+        let lot = self.seen.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        if lot.leading_zeros() >= self.halvings {
+            self.points.push(Point {
+                sent_s: sent as f64 / 1e9,
+                ttft_ms: metrics.ttft_ns.map(ms),
+                tpot_ms: metrics.tpot_ns.map(ms),
+                e2e_ms: ms(metrics.e2e_ns.unwrap_or(0)),
+                input_tokens: usage.input.unwrap_or(request.input_tokens),
+                cached_share: usage
+                    .input
+                    .zip(usage.cached)
+                    .map(|(input, cached)| cached as f32 / input.max(1) as f32),
+                send_lag_ms: ms(sent.saturating_sub(times.due_ns)),
+                read_lag_ms: ms(transport.read_lag.max_ns),
+                lot,
+            });
+        }
+        if self.points.len() == MAX_POINTS {
+            self.halvings += 1;
+            self.points.retain(|point| point.lot.leading_zeros() >= self.halvings);
+        }
+    }
+
+    pub fn finish(mut self, measured: &Course) -> Details {
+        self.points.sort_unstable_by_key(|point| point.lot);
+        self.points.truncate(SHOWN_POINTS);
+        self.points.shrink_to_fit();
+        let mut details = Details { points: self.points, bars: self.bars, ..Details::default() };
+        add_course(&self.warmup, measured, &mut details);
+        let (mut sums, every) = ([0; 4], self.hits.len().div_ceil(BUCKETS));
+        for (index, (second, counts)) in self.hits.iter().enumerate() {
+            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+            for (name, part, whole) in
+                [("observed hits", sums[0], sums[1]), ("theoretical hits", sums[2], sums[3])]
+            {
+                let rate = crate::share(part, whole)
+                    .filter(|_| (self.hits.len() - 1 - index).is_multiple_of(every));
+                details.trends.entry(name).or_default().extend(
+                    rate.map(|rate| [(*second as f64 + 1.0).min(details.end_s), 100.0 * rate]),
+                );
+            }
+        }
+        details
+    }
+}
+
+fn add_course(warmup: &Course, measured: &Course, details: &mut Details) {
+    let end_ns = [warmup, measured]
+        .map(|own| own.steps.len() as u64 * own.step_ns)
+        .into_iter()
+        .max()
+        .unwrap_or(0);
+    let step_ns = warmup.step_ns.max(measured.step_ns);
+    let bucket_ns = step_ns
+        * (end_ns / step_ns)
+            .div_ceil(BUCKETS as u64)
+            .max(if end_ns > 10_000_000_000 { 500_000_000 / step_ns } else { 1 })
+            .max(1);
+    let (mut total, mut busy_before) = (Step::default(), 0.0);
+    for start in (0..end_ns).step_by(bucket_ns as usize) {
+        let end = end_ns.min(start + bucket_ns);
+        let within = |own: &Course| {
+            Step::sum(
+                &own.steps[((start / own.step_ns) as usize).min(own.steps.len())
+                    ..(end.div_ceil(own.step_ns) as usize).min(own.steps.len())],
+            )
+        };
+        let (own, seconds) =
+            (Step::sum(&[within(warmup), within(measured)]), (end - start) as f64 / 1e9);
+        total = Step::sum(&[total, own]);
+        let busy = total.moment_s + (total.sent as f64 - total.ended as f64) * end as f64 / 1e9;
+        let amounts = [
+            ("output", own.output_tokens),
+            ("input", own.input_tokens),
+            ("succeeded", own.succeeded as f64),
+            ("failed", own.failed as f64),
+            ("in flight", busy - busy_before),
+        ];
+        amounts.into_iter().for_each(|(name, amount)| {
+            details
+                .trends
+                .entry(name)
+                .or_default()
+                .push([(start + end) as f64 / 2e9, amount.max(0.0) / seconds])
+        });
+        busy_before = busy;
+    }
+    details.end_s = end_ns as f64 / 1e9;
+}

@@ -1,0 +1,38 @@
+use serde_json::Value;
+
+/// A line for each setting that has changed.
+pub fn differences(old: &Value, new: &Value) -> Vec<String> {
+    let mut found = Vec::new();
+    walk("", old, new, &mut found);
+    found
+}
+
+/// A key that only a later release has is no change.
+fn walk(place: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
+    match (old, new) {
+        (Value::Object(old), Value::Object(new)) => {
+            old.iter().for_each(|(key, own)| {
+                walk(&format!("{place}.{key}"), own, new.get(key).unwrap_or_default(), found)
+            });
+            let added = new.iter().filter(|(key, _)| {
+                !old.contains_key(*key)
+                    && ["extra_body", "env", "kwargs"].iter().any(|map| place.ends_with(map))
+            });
+            added.for_each(|(key, own)| walk(&format!("{place}.{key}"), &Value::Null, own, found));
+        }
+        (Value::Array(old), Value::Array(new))
+            if old.len() == new.len() && old.iter().any(Value::is_object) =>
+        {
+            old.iter().zip(new).enumerate().for_each(|(index, (old, new))| {
+                walk(&format!("{place}[{index}]"), old, new, found)
+            });
+        }
+        _ if old != new => found.push(format!(
+            "{} was {:.200}, and is now {:.200}",
+            place.trim_start_matches('.'),
+            old.to_string(),
+            new.to_string()
+        )),
+        _ => {}
+    }
+}

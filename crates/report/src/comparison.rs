@@ -1,0 +1,142 @@
+//! A comparison, for the console and as Markdown.
+
+use tokendyno_analysis::{Change, Comparison, Judgement, PointChanges};
+
+use crate::markup::{Table, markdown};
+use crate::text::Lines;
+use crate::{figure, printable};
+
+const NAMED_REGRESSIONS: usize = 6;
+
+pub(crate) fn verdict(result: &Comparison) -> (&'static str, String) {
+    let (named, more) =
+        result.regressions.split_at(result.regressions.len().min(NAMED_REGRESSIONS));
+    let is_unsure = result
+        .points
+        .iter()
+        .flat_map(|own| &own.changes)
+        .any(|own| matches!(own.judgement, Judgement::TooFewSamples | Judgement::WithinNoise));
+    match (result.passed, more.len()) {
+        (true, _) => (
+            "No regression",
+            format!(
+                "Nothing is worse by more than both the noise and the tolerance{}.",
+                if is_unsure {
+                    "; longer runs would settle the changes that are unsure"
+                } else {
+                    ""
+                }
+            ),
+        ),
+        (false, 0) => ("Regression", format!("{}.", named.join("; "))),
+        (false, more) => ("Regression", format!("{}; and {more} more.", named.join("; "))),
+    }
+}
+
+fn signed(number: f64) -> String {
+    format!("{}{}", if number < 0.0 { "-" } else { "+" }, figure(number.abs()))
+}
+
+pub(crate) fn tables(point: &PointChanges) -> Vec<Table> {
+    let row = |own: &Change| {
+        let amount = |rise: f64| {
+            if own.percent.is_some() {
+                format!("{:+.1}%", 100.0 * rise / own.a)
+            } else {
+                signed(rise)
+            }
+        };
+        let judgement = match own.judgement {
+            Judgement::Worse => "WORSE",
+            Judgement::Better => "better",
+            Judgement::WithinTolerance => "within tolerance",
+            Judgement::WithinNoise => "within noise",
+            Judgement::TooFewSamples => "too few samples",
+        };
+        let interval =
+            own.interval.map(|[low, high]| format!("{} to {}", amount(low), amount(high)));
+        vec![
+            own.label.into(),
+            figure(own.a),
+            figure(own.b),
+            amount(own.b - own.a),
+            interval.unwrap_or_default(),
+            judgement.into(),
+        ]
+    };
+    let time = point
+        .time_ms
+        .iter()
+        .map(|(name, a, b)| vec![name.to_string(), figure(*a), figure(*b), signed(b - a)]);
+    let tables = [
+        Table::new(
+            &["Metric", "A", "B", "Change", "95% interval", "Judgement"],
+            point.changes.iter().map(row),
+        ),
+        Table::new(&["Mean request, ms", "A", "B", "Change"], time),
+    ];
+    tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
+}
+
+pub(crate) fn culprit(point: &PointChanges) -> Option<String> {
+    point
+        .changes
+        .iter()
+        .find(|own| own.metric == "e2e_mean_ms" && own.judgement == Judgement::Worse)?;
+    let Some((name, a, b)) =
+        point.time_ms.iter().max_by(|x, y| (x.2 - x.1).total_cmp(&(y.2 - y.1)))
+    else {
+        return Some("The server's metrics do not tell where the time went.".into());
+    };
+    let hint = if name.starts_with("outside") {
+        " Look at the server's tokenizer and front end, and at any proxy."
+    } else {
+        ""
+    };
+    Some(format!("The part that grew most is {name}, by {} ms a request.{hint}", figure(b - a)))
+}
+
+pub fn render_comparison(result: &Comparison) -> String {
+    let mut lines = Lines::default();
+    lines.labelled("A", printable(&result.a));
+    lines.labelled("B", printable(&result.b));
+    result.differences.iter().for_each(|line| lines.labelled("Plan", printable(line)));
+    for point in &result.points {
+        if !point.name.is_empty() {
+            lines.blank();
+            lines.labelled("Point", printable(&point.name));
+        }
+        tables(point).iter().for_each(|table| lines.0 += &format!("\n{}", table.console()));
+        lines.0.extend(culprit(point).map(|text| text + "\n"));
+    }
+    lines.blank();
+    result.warnings.iter().for_each(|warning| lines.labelled("Warning", printable(warning)));
+    let (word, finding) = verdict(result);
+    lines.labelled("Verdict", printable(&format!("{word}. {finding}")));
+    lines.0
+}
+
+pub fn comparison_markdown(result: &Comparison) -> String {
+    let (word, finding) = verdict(result);
+    let list = |items: &[String]| {
+        String::from_iter(items.iter().map(|item| format!("- {}\n", markdown(item))))
+    };
+    let mut parts = vec![
+        format!("## {word}\n"),
+        markdown(&format!("{finding} A is {}, and B is {}.", result.a, result.b)) + "\n",
+        list(&result.warnings),
+    ];
+    for point in &result.points {
+        parts.extend((!point.name.is_empty()).then(|| format!("### {}\n", markdown(&point.name))));
+        parts.extend(
+            tables(point).iter().map(Table::markdown).chain(culprit(point).map(|text| text + "\n")),
+        );
+    }
+    parts.extend(
+        (!result.differences.is_empty()).then(|| {
+            format!("### What differs between the plans\n\n{}", list(&result.differences))
+        }),
+    );
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}

@@ -1,0 +1,146 @@
+//! Records as a table, one row for each request.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use parquet::basic::Compression;
+use parquet::data_type::{ByteArrayType, DataType, DoubleType, Int64Type};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
+use parquet::schema::parser::parse_message_type;
+use serde_json::json;
+use tokendyno_analysis::RequestMetrics;
+use tokendyno_files::{Draft, inert};
+use tokendyno_record::{Outcome, Record, RunDirectory};
+
+const GROUP_ROWS: usize = 32_768;
+
+type Row = (Record, RequestMetrics);
+
+enum Column {
+    Text(fn(&Row) -> Option<String>),
+    Whole(fn(&Row) -> Option<u64>),
+    /// From nanoseconds.
+    Milliseconds(fn(&Row) -> Option<u64>),
+}
+
+fn word(value: impl serde::Serialize) -> Option<String> {
+    json!(value).as_str().map(Into::into)
+}
+
+#[rustfmt::skip]
+const COLUMNS: [(&str, Column); 24] = {
+    use Column::{Milliseconds, Text, Whole};
+    [
+        ("id", Text(|(own, _)| Some(own.request.id.clone()))),
+        ("phase", Text(|(own, _)| word(own.request.phase))),
+        ("trace", Text(|(own, _)| Some(own.request.trace.as_ref()?.id.clone()))),
+        ("lane", Whole(|(own, _)| Some(own.request.lane.into()))),
+        ("play", Whole(|(own, _)| Some(own.request.play))),
+        ("stream", Whole(|(own, _)| Some(own.request.stream.into()))),
+        ("turn", Whole(|(own, _)| Some(own.request.turn.into()))),
+        ("status", Text(|(own, _)| word(&json!(own.outcome)["status"]))),
+        ("cause", Text(|(own, _)| if let Outcome::Failed(failure) = &own.outcome { word(failure.cause) } else { None })),
+        ("message", Text(|(own, _)| if let Outcome::Failed(failure) = &own.outcome { Some(failure.message.clone()) } else { None })),
+        ("http_status", Whole(|(own, _)| own.reply.http_status.map(Into::into))),
+        ("finish_reason", Text(|(own, _)| own.reply.finish_reason.clone())),
+        ("queued_ms", Milliseconds(|(own, _)| own.times.queued_ns)),
+        ("due_ms", Milliseconds(|(own, _)| Some(own.times.due_ns))),
+        ("sent_ms", Milliseconds(|(own, _)| own.times.sent_ns)),
+        ("ttft_ms", Milliseconds(|(_, own)| own.ttft_ns)),
+        ("first_answer_ms", Milliseconds(|(_, own)| own.first_answer_ns)),
+        ("tpot_ms", Milliseconds(|(_, own)| own.tpot_ns)),
+        ("e2e_ms", Milliseconds(|(_, own)| own.e2e_ns)),
+        ("sent_tokens", Whole(|(own, _)| Some(own.request.input_tokens.into()))),
+        ("input_tokens", Whole(|(own, _)| own.reply.usage.input.map(Into::into))),
+        ("cached_tokens", Whole(|(own, _)| own.reply.usage.cached.map(Into::into))),
+        ("output_tokens", Whole(|(_, own)| Some(own.output_tokens?.0.into()))),
+        ("chunks", Whole(|(_, own)| Some(own.output_chunks.into()))),
+    ]
+};
+
+fn in_groups(run: &RunDirectory, mut take: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
+    let (mut records, mut rows) = (run.records()?, Vec::new());
+    while let Some(mut record) = records.read()? {
+        let metrics = RequestMetrics::of(&record, |_| {});
+        (record.reply.timeline, record.reply.text) = Default::default();
+        rows.push((record, metrics));
+        if rows.len() == GROUP_ROWS {
+            take(&std::mem::take(&mut rows))?;
+        }
+    }
+    if rows.is_empty() { Ok(()) } else { take(&rows) }
+}
+
+/// Writes `records.csv`.
+pub fn export_csv(run: &RunDirectory) -> Result<()> {
+    let mut draft = Draft::create(run.path().join("records.csv"))?;
+    let mut writer = csv::Writer::from_writer(&mut draft);
+    writer.write_record(COLUMNS.map(|(name, _)| name))?;
+    let cell = |column: &Column, row: &Row| match column {
+        Column::Text(pick) => pick(row).map(|text| inert(&text)),
+        Column::Whole(pick) => pick(row).map(|number| number.to_string()),
+        Column::Milliseconds(pick) => pick(row).map(|ns| (ns as f64 / 1e6).to_string()),
+    };
+    in_groups(run, |rows| {
+        Ok(rows.iter().try_for_each(|row| {
+            writer.write_record(
+                COLUMNS.iter().map(|(_, column)| cell(column, row).unwrap_or_default()),
+            )
+        })?)
+    })?;
+    writer.flush()?;
+    drop(writer);
+    draft.finish()
+}
+
+/// Writes `records.parquet`.
+pub fn export_parquet(run: &RunDirectory) -> Result<()> {
+    fn put<T: DataType>(
+        writer: &mut SerializedColumnWriter,
+        cells: impl Iterator<Item = Option<T::T>>,
+    ) -> Result<()> {
+        let (levels, values): (Vec<_>, Vec<_>) =
+            cells.map(|cell| (i16::from(cell.is_some()), cell)).unzip();
+        Ok(writer
+            .typed::<T>()
+            .write_batch(&Vec::from_iter(values.into_iter().flatten()), Some(&levels), None)
+            .map(drop)?)
+    }
+    let fields = COLUMNS.map(|(name, column)| match column {
+        Column::Text(_) => format!("optional binary {name} (STRING);"),
+        Column::Whole(_) => format!("optional int64 {name};"),
+        Column::Milliseconds(_) => format!("optional double {name};"),
+    });
+    let schema =
+        Arc::new(parse_message_type(&format!("message records {{ {} }}", fields.concat()))?);
+    let properties =
+        Arc::new(WriterProperties::builder().set_compression(Compression::SNAPPY).build());
+    let mut file = SerializedFileWriter::new(
+        Draft::create(run.path().join("records.parquet"))?,
+        schema,
+        properties,
+    )?;
+    in_groups(run, |rows| {
+        let mut group = file.next_row_group()?;
+        for (_, column) in &COLUMNS {
+            let mut writer = group.next_column()?.expect("the schema has every column");
+            match column {
+                Column::Text(pick) => put::<ByteArrayType>(
+                    &mut writer,
+                    rows.iter().map(|row| Some(pick(row)?.into_bytes().into())),
+                ),
+                Column::Whole(pick) => {
+                    put::<Int64Type>(&mut writer, rows.iter().map(|row| Some(pick(row)? as i64)))
+                }
+                Column::Milliseconds(pick) => put::<DoubleType>(
+                    &mut writer,
+                    rows.iter().map(|row| Some(pick(row)? as f64 / 1e6)),
+                ),
+            }?;
+            writer.close()?;
+        }
+        Ok(group.close().map(drop)?)
+    })?;
+    file.into_inner()?.finish()
+}

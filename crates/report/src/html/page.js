@@ -1,0 +1,178 @@
+"use strict";
+// The page is complete without this script, which adds hovering, zooming, switching and sorting.
+const tip = document.getElementById("tip");
+const place = { linear: (v) => v, log: Math.log10, nines: (v) => -Math.log10(1 - v), rows: (v) => -v };
+const short = (v) => Number(v.toPrecision(4)).toLocaleString("en", { maximumFractionDigits: 6 });
+const show = (axis, v) => (axis.scale === "nines" ? `p${Number((v * 100).toFixed(5))}` : short(v));
+const share = (axis, v) => (place[axis.scale](v) - axis.range[0]) / (axis.range[1] - axis.range[0]);
+const isData = (series) => !["band", "rule"].includes(series.mark);
+
+function element(parent, name, attributes, text = "") {
+  const made = document.createElementNS(parent.namespaceURI, name);
+  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
+  made.textContent = text;
+  return parent.appendChild(made);
+}
+
+function ticks(axis) {
+  const [low, high] = axis.range;
+  const even = (from, to) => {
+    const unit = 10 ** Math.floor(Math.log10((to - from) / 6));
+    const step = [1, 2, 5, 10].map((own) => own * unit).find((own) => (to - from) / own <= 6.001);
+    return Array.from({ length: 7 }, (_, index) => (Math.ceil(from / step) + index) * step);
+  };
+  const powers = Array.from({ length: 16 }, (_, index) => 10 ** (index - 5));
+  const values = {
+    rows: () => [],
+    linear: () => even(low, high),
+    log: () => (high - low < 0.8 ? even(10 ** low, 10 ** high) : powers.flatMap((p) => (high - low > 2.4 ? [p] : [p, 2 * p, 5 * p]))),
+    nines: () => [0.5, ...powers.slice(6, 14).map((power) => 1 - 1 / power)],
+  }[axis.scale]();
+  const label = (v) => (v >= 1e6 ? `${short(v / 1e6)}M` : v >= 1e4 ? `${short(v / 1e3)}k` : show(axis, v));
+  return values.map((v) => [share(axis, v), label(v)]).filter(([at]) => at >= 0 && at <= 1);
+}
+
+class Figure {
+  constructor(node) {
+    Object.assign(this, JSON.parse(node.dataset.chart));
+    this.home = { x: this.x.range, y: this.y.range };
+    this.svg = node.querySelector("svg");
+    this.marks = node.querySelector(".marks");
+    this.paths = [...this.marks.children];
+    this.cursor = element(this.marks, "circle", { class: "cursor", r: 0 });
+    this.selection = element(this.marks, "rect", { class: "selection", height: this.plot[3] });
+    this.reset = node.querySelector(".reset");
+    this.reset.onclick = this.svg.ondblclick = () => this.zoom(null);
+    for (const button of node.querySelectorAll(".legend button")) button.onclick = () => this.flip(button);
+    this.svg.onpointerdown = (event) => this.press(event);
+    this.svg.onpointermove = (event) => this.move(event);
+    this.svg.onpointerup = (event) => this.release(event);
+    this.svg.onpointerleave = this.svg.onpointercancel = () => this.leave();
+  }
+
+  at([x, y]) {
+    return [share(this.x, x) * this.plot[2], (1 - share(this.y, y)) * this.plot[3]];
+  }
+
+  pointer(event) {
+    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(this.svg.getScreenCTM().inverse());
+    return [x - this.plot[0], y - this.plot[1]];
+  }
+
+  flip(button) {
+    const isOff = button.ariaPressed === "true";
+    button.ariaPressed = String(!isOff);
+    const name = [...new Set(this.series.map((own) => own.name))][button.dataset.index];
+    for (const own of this.series) if (own.name === name) own.isOff = isOff;
+    this.draw();
+  }
+
+  zoom(range) {
+    for (const figure of this.timed ? figures.filter((own) => own.timed) : [this]) {
+      figure.x.range = range ?? figure.home.x;
+      figure.reset.hidden = !range;
+      figure.draw();
+    }
+  }
+
+  fit() {
+    const isInView = ([x]) => Math.abs(share(this.x, x) - 0.5) <= 0.5;
+    const shown = this.series.filter((own) => !own.isOff && own.mark !== "band");
+    const values = shown.flatMap((own) => own.points.filter((point) => own.mark === "rule" || isInView(point))).map(([, y]) => place[this.y.scale](y));
+    if (!values.length || this.y.scale === "rows") return this.home.y;
+    const [low, high] = [Math.min(...values), Math.max(...values)];
+    const margin = Math.max((high - low) * 0.05, 0.05);
+    return this.y.scale === "log" ? [low - margin, high + margin] : [0, high * 1.06 || 1];
+  }
+
+  draw() {
+    const [left, top, width, height] = this.plot;
+    const group = this.svg.querySelector(".ticks");
+    this.y.range = this.fit();
+    group.replaceChildren();
+    for (const [at, label] of ticks(this.x)) {
+      element(group, "path", { d: `M${left + at * width} ${top}v${height}` });
+      element(group, "text", { x: left + at * width, y: top + height + 18, "text-anchor": "middle" }, label);
+    }
+    for (const [at, label] of ticks(this.y)) {
+      element(group, "path", { d: `M${left} ${top + (1 - at) * height}h${width}` });
+      element(group, "text", { x: left - 6, y: top + (1 - at) * height + 4, "text-anchor": "end" }, label);
+    }
+    this.series.forEach(({ mark, points, isOff }, index) => {
+      const step = ([x, y], number) => {
+        if (mark === "rule") return `M0 ${y}H${width}`;
+        if (mark === "band") return number ? `H${x}V${height}Z` : `M${x} ${height}V0`;
+        if (mark === "line" || mark === "bars") return `${(mark === "bars" ? number % 2 : number) ? "L" : "M"}${x} ${y}`;
+        return `M${x} ${y}h0`;
+      };
+      this.paths[index].setAttribute("d", isOff ? "" : points.map((own) => this.at(own)).map(step).join(""));
+    });
+  }
+
+  press(event) {
+    this.start = this.pointer(event)[0];
+    this.svg.setPointerCapture(event.pointerId);
+    this.move(event);
+  }
+
+  move(event) {
+    const [x, y] = this.pointer(event);
+    if (this.start !== undefined) {
+      this.selection.setAttribute("x", Math.min(x, this.start));
+      this.selection.setAttribute("width", Math.abs(x - this.start));
+    }
+    let nearest = { distance: Infinity };
+    for (const series of this.series.filter((own) => isData(own) && !own.isOff)) {
+      series.points.forEach((point, index) => {
+        const at = this.at(point);
+        const distance = Math.hypot(at[0] - x, at[1] - y);
+        if (distance <= nearest.distance && at[0] >= 0 && at[0] <= this.plot[2]) nearest = { distance, series, point, index, at };
+      });
+    }
+    const { series, point, index, at } = nearest;
+    if (!series) return;
+    const values = [this.y, this.x].map((axis, number) => axis.scale !== "rows" && `${axis.title}: ${show(axis, point[1 - number])}`);
+    tip.textContent = [series.name, series.notes[index], ...values].filter(Boolean).join("\n");
+    tip.hidden = false;
+    tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 6)}px`;
+    tip.style.top = `${event.clientY + 16}px`;
+    Object.entries({ cx: at[0], cy: at[1], r: 5 }).forEach(([key, value]) => this.cursor.setAttribute(key, value));
+  }
+
+  release(event) {
+    const ends = [this.start, this.pointer(event)[0]].sort((a, b) => a - b);
+    const [low, high] = this.x.range;
+    if (ends[1] - ends[0] > 8) {
+      this.zoom(ends.map((x) => low + (Math.min(Math.max(x, 0), this.plot[2] + 1) / this.plot[2]) * (high - low)));
+      this.leave();
+    }
+    this.start = undefined;
+    this.selection.setAttribute("width", 0);
+  }
+
+  leave() {
+    tip.hidden = true;
+    this.cursor.setAttribute("r", 0);
+  }
+}
+
+const figures = [...document.querySelectorAll("figure")].map((node) => new Figure(node));
+
+for (const head of document.querySelectorAll("th")) {
+  head.onclick = () => {
+    const body = head.closest("table").tBodies[0];
+    const sign = head.ariaSort === "descending" ? 1 : -1;
+    for (const other of head.parentNode.children) other.ariaSort = null;
+    head.ariaSort = sign > 0 ? "ascending" : "descending";
+    const text = (row) => row.cells[head.cellIndex].textContent;
+    const number = (row) => parseFloat(text(row).replaceAll(",", ""));
+    const order = (a, b) => number(a) - number(b) || text(a).localeCompare(text(b), "en", { numeric: true });
+    body.append(...[...body.rows].sort((a, b) => sign * order(a, b)));
+  };
+}
+
+document.getElementById("theme").onclick = () => {
+  const { style } = document.documentElement;
+  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  style.colorScheme = isDark ? "light" : "dark";
+};

@@ -1,0 +1,312 @@
+//! A run's page.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use tokendyno_analysis::{Bar, Details, Point, Summary, WarningKind};
+use tokendyno_eval::Scores;
+use tokendyno_record::{Ending, StoredPlan};
+
+use super::{Page, SIMULATED, Tile};
+use crate::chart::Scale::{Linear, Log, Nines, Rows};
+use crate::chart::{Chart, Mark, Scale};
+use crate::markup::Table;
+use crate::text::percent;
+use crate::{console, counted, describe_plan, figure, whole};
+
+/// With `scores`, it is an evaluation's.
+pub fn run_page(
+    stored: &StoredPlan,
+    summary: &Summary,
+    scores: Option<&Scores>,
+    folder: &Path,
+) -> Page {
+    let mut page = opening(stored, summary, scores);
+    let details = &summary.details;
+    if summary.requests.succeeded > 0 {
+        page.charts(
+            "Latency",
+            details.tails.iter().map(|(name, curve)| {
+                let mut chart = Chart::new(
+                    &format!("{name}, out to the tail"),
+                    ("percentile", Nines),
+                    ("ms", Linear),
+                );
+                chart.add(name, Mark::Line, curve.clone());
+                let goals = stored.plan.goals;
+                let goal = [("TTFT", goals.ttft), ("TPOT", goals.tpot), ("End to end", goals.e2e)]
+                    .into_iter()
+                    .find(|own| own.0 == *name)
+                    .and_then(|own| own.1);
+                chart.add_noted(
+                    "limit",
+                    Mark::Rule,
+                    3,
+                    goal.map(|limit| ([0.0, f64::from(limit) * 1e3], String::new())),
+                );
+                chart
+            }),
+        );
+        page.table(&console::distributions(summary), &[]);
+        page.paragraph("A figure with * has too few samples to be relied on.");
+    }
+    page.charts("Over time", course(summary));
+    page.charts("Prompts and the cache", prompts(summary));
+    page.charts(
+        "The server's own metrics",
+        [
+            trend(summary, "KV cache in use", "%", &["KV use"]),
+            trend(summary, "Requests in the engine", "requests", &["running", "waiting"]),
+            trend(summary, "GPU power", "W", &["power"]),
+        ],
+    );
+    let split = summary.time_split();
+    if !split.is_empty() {
+        page.table(
+            &Table::new(
+                &["Where the mean request's time went", "ms"],
+                split.iter().map(|(name, time)| vec![name.to_string(), figure(*time)]),
+            ),
+            &[],
+        );
+    }
+    let mut lag = timed(summary, "The client's own lag", ("ms", Log));
+    lag.add(
+        "from due to sent",
+        Mark::Dots,
+        scatter(details, |own| Some([own.sent_s, own.send_lag_ms.into()])),
+    );
+    lag.add(
+        "worst wait to be read",
+        Mark::Dots,
+        scatter(details, |own| Some([own.sent_s, own.read_lag_ms.into()])),
+    );
+    page.charts("The client", [lag]);
+    page.heading("What was run");
+    page.preformatted(&describe_plan(stored));
+    page.paragraph("This repeats it, word for word:");
+    page.preformatted(&format!(
+        "tokendyno run {}",
+        crate::text::shell_word(&folder.join("plan.json").to_string_lossy())
+    ));
+    page
+}
+
+fn opening(stored: &StoredPlan, summary: &Summary, scores: Option<&Scores>) -> Page {
+    let reasons = scores.map_or(&summary.verdict.reasons, |own| &own.reasons);
+    let counts = summary.requests;
+    let (verdict, is_whole) = match summary.ending {
+        _ if !reasons.is_empty() => ("Failed", false),
+        None => ("Incomplete", false),
+        Some(Ending::Interrupted) => ("Interrupted", false),
+        Some(_) => ("Passed", true),
+    };
+    let finding = match (scores, summary.throughput) {
+        _ if !reasons.is_empty() => crate::text::sentence(&reasons.join("; ")),
+        (Some(own), _) => {
+            format!("{} scored {}.", own.task, crate::score::describe_score(&own.scores[0]))
+        }
+        (None, rates) => format!(
+            "{} succeeded, at {} output tokens a second.",
+            counted(counts.succeeded, "request"),
+            figure(rates.map_or(0.0, |own| own.output_tokens_per_s))
+        ),
+    };
+    let mut page = Page::new(&stored.plan.target.models.join(", "), is_whole, verdict, &finding);
+    if let Some(validity) = &summary.validity {
+        let reasons =
+            Vec::from_iter(validity.reasons.iter().map(|own| own.explanation())).join("; ");
+        page.paragraph(&format!(
+            "Under {}, it is {}.",
+            validity.scenario,
+            if reasons.is_empty() { "valid".into() } else { format!("invalid: {reasons}") }
+        ));
+    }
+    page.tiles(tiles(summary));
+    summary.simulated.then(|| page.warning(SIMULATED));
+    summary.failures.iter().for_each(|group| {
+        page.warning((&console::describe_failures(group), "Look in the server's log."))
+    });
+    let matters = |kind| {
+        scores.is_none() || ![WarningKind::FewSamples, WarningKind::NoSteadyState].contains(&kind)
+    };
+    summary
+        .warnings
+        .iter()
+        .filter(|own| matters(own.kind))
+        .for_each(|own| page.warning((&own.message, &own.remedy)));
+    stored.findings.iter().for_each(|finding| page.warning((finding, "")));
+    scores.into_iter().for_each(|own| page.preformatted(&crate::render_scores(own)));
+    page
+}
+
+fn tiles(summary: &Summary) -> Vec<Tile> {
+    let estimated = [
+        ("Output tokens/s", "output_tokens_per_s", "/throughput/output_tokens_per_s"),
+        ("TTFT p50, ms", "ttft_p50_ms", "/latency_ms/ttft/p50"),
+        ("TPOT p50, ms", "tpot_p50_ms", "/latency_ms/tpot/p50"),
+        ("End to end p50, ms", "e2e_p50_ms", "/latency_ms/e2e/p50"),
+    ];
+    let mut tiles = Vec::from_iter(estimated.into_iter().filter_map(|(label, key, pointer)| {
+        let own = summary.confidence.get(key)?;
+        let note = own.interval.map_or("too short for an interval".into(), |[low, high]| {
+            format!("95%: {} to {}", figure(low), figure(high))
+        });
+        Some(Tile { label: label.into(), value: figure(own.value), note, pointer })
+    }));
+    let mut add = |label: &str, value: Option<String>, note: Option<String>, pointer| {
+        tiles.extend(value.map(|value| Tile {
+            label: label.into(),
+            value,
+            note: note.unwrap_or_default(),
+            pointer,
+        }))
+    };
+    let (counts, cache) = (summary.requests, summary.cache);
+    add(
+        "Succeeded",
+        Some(whole(counts.succeeded)),
+        Some(format!("{} failed, {} cancelled", whole(counts.failed), whole(counts.cancelled))),
+        "/requests/succeeded",
+    );
+    add(
+        "Cache hits",
+        cache.observed_hit_rate.map(percent),
+        cache.theoretical_hit_rate.map(|rate| format!("{} in theory", percent(rate))),
+        "/cache/observed_hit_rate",
+    );
+    add(
+        "Goodput, requests/s",
+        summary.goodput.map(|own| figure(own.requests_per_s)),
+        summary.goodput.map(|own| format!("{} met the limits", percent(own.share))),
+        "/goodput/requests_per_s",
+    );
+    if let Some(cost) = summary.cost {
+        let with_input =
+            |all: Option<f64>| all.map(|own| format!("{} counting input", figure(own)));
+        add(
+            "Output tokens/s per GPU",
+            cost.output_tokens_per_s_per_gpu.map(figure),
+            with_input(cost.total_tokens_per_s_per_gpu),
+            "/cost/output_tokens_per_s_per_gpu",
+        );
+        add(
+            "Price of 1M output tokens",
+            cost.price_per_million_output_tokens.map(figure),
+            with_input(cost.price_per_million_tokens),
+            "/cost/price_per_million_output_tokens",
+        );
+        add(
+            "Joules per output token",
+            cost.joules_per_output_token.map(figure),
+            with_input(cost.joules_per_token),
+            "/cost/joules_per_output_token",
+        );
+    }
+    tiles
+}
+
+fn timed(summary: &Summary, title: &str, y: (&str, Scale)) -> Chart {
+    let (details, band) = (&summary.details, |from: f64, to: f64| {
+        [from, to].map(|time| ([time, 0.0], String::new())).into_iter().filter(move |_| to > from)
+    });
+    let mut chart = Chart::over_time(title, y, details.end_s);
+    chart.add_noted("warm-up", Mark::Band, 1, band(0.0, details.measuring_s));
+    chart.add_noted(
+        "steady window",
+        Mark::Band,
+        7,
+        summary.steady.into_iter().flat_map(|own| band(own.start_s, own.start_s + own.window_s)),
+    );
+    chart
+}
+
+fn trend(summary: &Summary, title: &str, unit: &str, names: &[&str]) -> Chart {
+    let mut chart = timed(summary, title, (unit, Linear));
+    for name in names {
+        chart.add(name, Mark::Line, summary.details.trends.get(name).cloned().unwrap_or_default());
+    }
+    chart
+}
+
+fn scatter(
+    details: &Details,
+    place: impl Fn(&Point) -> Option<[f64; 2]>,
+) -> impl Iterator<Item = [f64; 2]> {
+    details.points.iter().filter_map(place)
+}
+
+fn course(summary: &Summary) -> [Chart; 6] {
+    let details = &summary.details;
+    let mut latency = timed(summary, "Latency by the time of sending", ("ms", Log));
+    latency.add(
+        "TTFT",
+        Mark::Dots,
+        scatter(details, |own| Some([own.sent_s, own.ttft_ms?.into()])),
+    );
+    latency.add(
+        "end to end",
+        Mark::Dots,
+        scatter(details, |own| Some([own.sent_s, own.e2e_ms.into()])),
+    );
+
+    let mut timeline =
+        timed(summary, "The first conversations, and their subagents", ("a row for each", Rows));
+    let bars = if details.bars.iter().any(|own| own.turn + own.stream > 0) {
+        &details.bars[..]
+    } else {
+        &[]
+    };
+    let rows = Vec::from_iter(BTreeSet::from_iter(bars.iter().map(|own| (own.play, own.stream))));
+    let kind = |bar: &Bar| if bar.has_failed { 3 } else { usize::from(bar.stream > 0) };
+    for (name, colour) in [("main agent", 0), ("subagent", 1), ("failed", 3)] {
+        let ends = bars.iter().filter(|bar| kind(bar) == colour).flat_map(|bar| {
+            let row = rows.partition_point(|own| *own < (bar.play, bar.stream)) as f64;
+            bar.seconds.map(|time| {
+                (
+                    [time, row],
+                    format!("play {}, stream {}, turn {}", bar.play, bar.stream, bar.turn),
+                )
+            })
+        });
+        timeline.add_noted(name, Mark::Bars, colour, ends);
+    }
+    [
+        trend(summary, "Output throughput", "tokens/s", &["output"]),
+        trend(summary, "Input throughput", "tokens/s", &["input"]),
+        trend(summary, "Concurrency", "requests", &["in flight"]),
+        trend(summary, "Successes and errors", "requests/s", &["succeeded", "failed"]),
+        latency,
+        timeline,
+    ]
+}
+
+fn prompts(summary: &Summary) -> [Chart; 3] {
+    let details = &summary.details;
+    let mut by_length =
+        Chart::new("TTFT against input length", ("input tokens", Linear), ("TTFT, ms", Log));
+    for (name, shares) in [("under half cached", 0.0..0.5), ("half or more cached", 0.5..f32::MAX)]
+    {
+        let place = |own: &Point| {
+            shares
+                .contains(&own.cached_share.unwrap_or(0.0))
+                .then_some([own.input_tokens.into(), own.ttft_ms?.into()])
+        };
+        by_length.add(
+            if summary.cache.cached_tokens.is_some() { name } else { "requests" },
+            Mark::Dots,
+            scatter(details, place),
+        );
+    }
+    let mut by_share =
+        Chart::new("TTFT against cached share", ("cached, %", Linear), ("TTFT, ms", Log));
+    by_share.add(
+        "requests",
+        Mark::Dots,
+        scatter(details, |own| Some([100.0 * f64::from(own.cached_share?), own.ttft_ms?.into()]))
+            .filter(|_| summary.cache.cached_tokens > Some(0)),
+    );
+    let names = &["observed hits", "theoretical hits"]
+        [usize::from(summary.cache.cached_tokens.is_none())..];
+    [by_length, by_share, trend(summary, "Cache hits so far", "% of input", names)]
+}

@@ -1,0 +1,48 @@
+//! Times `report` on generated runs of growing size. docs/performance.md has the method.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+use tokendyno_record::{Chunk, ChunkKind, RunDirectory};
+
+const LANES: u64 = 512;
+
+fn main() -> Result<()> {
+    let seed = support::Sim::start("--mode flood")
+        .run("--requests 1 --concurrency 512 --output-tokens 32");
+    let seed = RunDirectory::open(&seed.path())?;
+    let (mut record, folder) =
+        (seed.records()?.read()?.expect("it has a record"), tempfile::tempdir()?);
+    println!("| Requests of 32 chunks | Seconds | Peak memory, MB | Page, MB |\n|---|---|---|---|");
+    for requests in [100_000, 1_000_000] {
+        let (_, mut writer) = RunDirectory::create(folder.path(), true, &seed.plan()?)?;
+        for play in 0..requests {
+            let (sent, mut at_ns) = (play * 500_000_000 / LANES, 0);
+            record.reply.timeline = Default::default();
+            for index in 0..32 {
+                at_ns +=
+                    rand::random_range(5_000_000..15_000_000) * if index == 0 { 15 } else { 1 };
+                record.reply.timeline.push(Chunk { at_ns, kind: ChunkKind::Answer, tokens: None });
+            }
+            let times = &mut record.times;
+            (record.request.play, times.due_ns, times.sent_ns, times.ended_ns) =
+                (play, sent, Some(sent), sent + at_ns);
+            writer.append(&record)?;
+        }
+        writer.flush()?;
+        let began = Instant::now();
+        ensure!(support::finish(support::tokendyno("report").arg(folder.path())).code == Some(0));
+        let (seconds, page) =
+            (began.elapsed().as_secs_f64(), folder.path().join("report.html").metadata()?.len());
+        println!(
+            "| {requests} | {seconds:.2} | {} | {:.2} |",
+            getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() / 1000,
+            page as f64 / 1e6
+        );
+    }
+    Ok(())
+}
