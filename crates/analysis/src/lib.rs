@@ -1,5 +1,6 @@
 //! Records become metrics, warnings and a verdict. Every figure is a function of the run directory.
 
+mod calibration;
 mod compare;
 mod confidence;
 mod cost;
@@ -19,6 +20,7 @@ mod warnings;
 
 use tokendyno_record::RunDirectory;
 
+pub use calibration::TimingError;
 pub use compare::{Change, Comparison, Judgement, PointChanges, Side, Tolerance};
 pub use confidence::{Estimate, Estimates, METRICS, Metric};
 pub use cost::Cost;

@@ -15,6 +15,7 @@ mod reply;
 mod request;
 mod routes;
 mod send_log;
+mod socket;
 mod typed;
 
 use std::io;
@@ -36,6 +37,7 @@ use tokio::task::{LocalSet, spawn_local};
 pub use config::{Answers, CacheSize, Config, Costs, ReplyShape, Timing};
 
 pub use faults::{Fault, Faults};
+pub use send_log::Sent;
 
 use crate::model::Model;
 
@@ -109,6 +111,8 @@ fn serve(config: Config, tokenizer: Arc<Tokenizer>) -> Result<SocketAddr, Error>
 fn listen(port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
+    // Connections inherit it, so that even what comes before `accept` is stamped.
+    tokendyno_os::enable_receive_stamps(&socket);
     socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
     // A benchmark opens thousands of connections at once.
     socket.listen(65_535)
@@ -123,7 +127,13 @@ async fn accept(listener: TcpListener, model: Rc<Model>) {
         };
         let _ = socket.set_nodelay(true);
         let (model, keep_alive) = (Rc::clone(&model), model.config.keep_alive);
-        let service = service_fn(move |request| routes::answer(Rc::clone(&model), request));
+        let ((socket, writer), latest) =
+            (socket.into_split(), Rc::new(std::cell::Cell::new(std::time::Instant::now())));
+        let socket =
+            tokio::io::join(socket::Stamped { socket, latest: Rc::clone(&latest) }, writer);
+        let service = service_fn(move |request| {
+            routes::answer(Rc::clone(&model), request, Rc::clone(&latest))
+        });
         spawn_local(
             http1::Builder::new()
                 .timer(TokioTimer::new())

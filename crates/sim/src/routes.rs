@@ -35,8 +35,9 @@ fn bad_request(message: impl ToString) -> Refusal {
 pub(crate) async fn answer(
     model: Rc<Model>,
     request: hyper::Request<Incoming>,
+    latest_read: Rc<std::cell::Cell<Instant>>,
 ) -> Result<Response, Infallible> {
-    Ok(route(&model, request).await.unwrap_or_else(|Refusal(status, message)| {
+    Ok(route(&model, request, &latest_read).await.unwrap_or_else(|Refusal(status, message)| {
         let kind =
             format!("{}Error", status.canonical_reason().unwrap_or_default().replace(' ', ""));
         let error =
@@ -47,10 +48,14 @@ pub(crate) async fn answer(
     }))
 }
 
-async fn route(model: &Rc<Model>, request: hyper::Request<Incoming>) -> Result<Response, Refusal> {
+async fn route(
+    model: &Rc<Model>,
+    request: hyper::Request<Incoming>,
+    latest_read: &std::cell::Cell<Instant>,
+) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(bad_request)?.to_bytes();
-    let (config, path, arrived) = (&model.config, head.uri.path(), Instant::now());
+    let (config, path, arrived) = (&model.config, head.uri.path(), latest_read.get());
     if let Some(expected) = config.authorization.as_ref().filter(|_| path.starts_with("/v1"))
         && head.headers.get(AUTHORIZATION).is_none_or(|given| given != expected)
     {

@@ -7,6 +7,17 @@ use std::time::{Instant, SystemTime};
 
 use crate::Error;
 
+/// One line of the log.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Sent {
+    pub format_version: u32,
+    pub request_id: Option<String>,
+    /// When its last byte reached the kernel.
+    pub arrived_unix_ns: u64,
+    /// From then.
+    pub chunks_sent_ns: Vec<u64>,
+}
+
 pub(crate) struct SendLog(Option<File>);
 
 impl SendLog {
@@ -21,12 +32,14 @@ impl SendLog {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let chunks: Vec<u64> =
             chunk_times.iter().map(|&at| (at - arrived).as_nanos() as u64).collect();
-        let line = serde_json::json!({
-            "format_version": 1,
-            "request_id": request_id,
-            "arrived_unix_ns": now.saturating_sub(arrived.elapsed()).as_nanos() as u64,
-            "chunks_sent_ns": chunks,
-        });
+        let arrived_unix_ns = now.saturating_sub(arrived.elapsed()).as_nanos() as u64;
+        let line = Sent {
+            format_version: 1,
+            request_id: request_id.map(Into::into),
+            arrived_unix_ns,
+            chunks_sent_ns: chunks,
+        };
+        let line = serde_json::to_string(&line).expect("it is plain JSON");
         if let Err(error) = file.write_all(format!("{line}\n").as_bytes()) {
             eprintln!("warning: the send log stops here: {error}");
             self.0 = None;

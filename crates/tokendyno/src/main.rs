@@ -72,6 +72,7 @@ enum Command {
     Schema,
     Tokenizer(Box<tokenizer::Flags>),
     Sim(Box<sim::Flags>),
+    Calibrate(commands::calibrate::Flags),
     // A replaced tool's command reads its own flags, since its errors and exit codes are that tool's.
     #[command(hide = true, disable_help_flag = true)]
     Profile(Arguments),
@@ -125,6 +126,7 @@ fn main() -> ExitCode {
         Command::Eval(flags) => commands::eval::execute(&flags),
         Command::Gate(flags) => commands::gate::execute(&flags),
         Command::Compare(flags) => commands::compare::execute(&flags),
+        Command::Calibrate(flags) => commands::calibrate::execute(&flags),
         Command::Report(flags) => report::execute(&flags),
         Command::Scenario(flags) => scenario::execute(&flags),
         Command::Profile(arguments) => Ok(profile::execute(&arguments.all)),

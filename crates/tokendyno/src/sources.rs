@@ -12,13 +12,19 @@ use tokendyno_tokenizer::Tokenizer;
 const TRACES: &str = "traces.jsonl";
 
 pub fn load_tokenizer(source: &str) -> Result<Tokenizer> {
+    load_tokenizer_for(source, true)
+}
+
+/// Unless it `encodes_much`, it is the kind that loads fastest.
+pub fn load_tokenizer_for(source: &str, encodes_much: bool) -> Result<Tokenizer> {
     // Without a tokenizer, preflight still needs text for its probe.
     if [BUILTIN_TOKENIZER, tokendyno_plan::NO_TOKENIZER].contains(&source)
         && !Path::new(source).is_dir()
     {
         return Ok(tokendyno_workload::builtin_tokenizer());
     }
-    Ok(Tokenizer::from_pretrained(source)?)
+    let load = if encodes_much { Tokenizer::from_folder } else { Tokenizer::light_from_folder };
+    Ok(load(&tokendyno_tokenizer::locate(source)?)?)
 }
 
 /// A server names the folder or the hub id that it loaded, as a model's `root` or as its name.

@@ -18,12 +18,13 @@ const FAST_PATTERNS: [&str; 8] = [
     tiktoken::DEEPSEEK_SPLIT3_PATTERN,
 ];
 
-/// What turns text into ids. Both kinds are exact; a tokenizer's own files decide which it gets.
+/// What turns text into ids. All kinds are exact.
 pub(crate) enum Engine {
     /// Byte-level BPE, which every current LLM family uses.
     Fast(Box<fastokens::Tokenizer>),
     /// The library that defines `tokenizer.json`, for everything else.
     General(Box<tokenizers::Tokenizer>),
+    Light(Box<crate::light::Light>),
 }
 
 impl Engine {
@@ -70,6 +71,7 @@ impl Engine {
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
         match self {
+            Self::Light(engine) => engine.encode(text).map_err(failed),
             Self::Fast(engine) => engine.encode_with_special_tokens(text, false).map_err(failed),
             Self::General(engine) => {
                 Ok(engine.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
@@ -79,6 +81,9 @@ impl Engine {
 
     pub fn decode(&self, ids: &[u32]) -> Result<String, Error> {
         match self {
+            Self::Light(engine) => self.decode_tokens(
+                ids.iter().filter_map(|&id| engine.id_to_token(id)).map(Into::into).collect(),
+            ),
             Self::Fast(engine) => engine.decode(ids, false).map_err(failed),
             Self::General(engine) => engine.decode(ids, false).map_err(failed),
         }
@@ -86,6 +91,7 @@ impl Engine {
 
     pub fn decode_tokens(&self, tokens: Vec<String>) -> Result<String, Error> {
         match self {
+            Self::Light(engine) => engine.shell.decode_tokens(tokens).map_err(failed),
             Self::Fast(engine) => engine.decode_tokens(tokens).map_err(failed),
             Self::General(engine) => match engine.get_decoder() {
                 Some(decoder) => tokenizers::Decoder::decode(decoder, tokens).map_err(failed),
@@ -97,6 +103,7 @@ impl Engine {
     pub fn token_to_id(&self, token: &str) -> Option<u32> {
         match self {
             Self::Fast(engine) => engine.token_to_id(token),
+            Self::Light(engine) => engine.token_to_id(token),
             Self::General(engine) => engine.token_to_id(token),
         }
     }
@@ -104,6 +111,7 @@ impl Engine {
     pub fn id_to_token(&self, id: u32) -> Option<String> {
         match self {
             Self::Fast(engine) => engine.id_to_token(id).map(Into::into),
+            Self::Light(engine) => engine.id_to_token(id).map(Into::into),
             Self::General(engine) => engine.id_to_token(id),
         }
     }
@@ -111,6 +119,13 @@ impl Engine {
     /// The number of tokens without the added ones, and with them.
     pub fn sizes(&self) -> (usize, usize) {
         match self {
+            Self::Light(engine) => {
+                let (ids, added) = (&engine.model.ids, engine.shell.added_token_configs());
+                (
+                    ids.len(),
+                    ids.len() + added.iter().filter(|own| !ids.contains_key(&*own.content)).count(),
+                )
+            }
             Self::Fast(engine) => (engine.model().vocab_size(), engine.vocab_size()),
             Self::General(engine) => (engine.get_vocab_size(false), engine.get_vocab_size(true)),
         }
@@ -118,11 +133,16 @@ impl Engine {
 
     /// Each one's id and text, and whether it is special.
     pub fn added_tokens(&self) -> Vec<(u32, String, bool)> {
+        let of = |engine: &fastokens::Tokenizer| {
+            engine
+                .added_token_configs()
+                .iter()
+                .map(|token| (token.id, token.content.clone(), token.special))
+                .collect()
+        };
         match self {
-            Self::Fast(engine) => {
-                let tokens = engine.added_token_configs().iter();
-                tokens.map(|token| (token.id, token.content.clone(), token.special)).collect()
-            }
+            Self::Fast(engine) => of(engine),
+            Self::Light(engine) => of(&engine.shell),
             Self::General(engine) => {
                 let tokens = engine.get_added_tokens_decoder().into_iter();
                 tokens.map(|(id, token)| (id, token.content, token.special)).collect()
@@ -136,6 +156,7 @@ impl Engine {
 
         let ids = match self {
             Self::Fast(engine) => engine.post_process(vec![TEXT], true),
+            Self::Light(engine) => engine.shell.post_process(vec![TEXT], true),
             Self::General(engine) => {
                 let token = tokenizers::Token::new(TEXT, "a".into(), (0, 1));
                 let text = tokenizers::Encoding::from_tokens(vec![token], 0);

@@ -16,13 +16,13 @@ pub(crate) const DEFINITION: &str = "tokenizer.json";
 pub(crate) const VOCABULARY: &str = "vocab.json";
 pub(crate) const MERGES: &str = "merges.txt";
 
-pub(crate) fn load(folder: &Path) -> Result<Tokenizer, Error> {
+pub(crate) fn load(folder: &Path, is_light: bool) -> Result<Tokenizer, Error> {
     if !folder.is_dir() {
         return Err(Error::NotAFolder(folder.into()));
     }
     let mut files = Files::new(folder);
     let mut config = Config::read(&mut files)?;
-    let (engine, cuts) = load_engine(&mut files, &mut config)?;
+    let (engine, cuts) = load_engine(&mut files, &mut config, is_light)?;
     let special = SpecialTokens::new(&engine, &config)?;
     let chat = ChatFormat::read(&mut files, &config, &engine)?;
     let hints = Hints::new(&config, &engine);
@@ -33,6 +33,7 @@ pub(crate) fn load(folder: &Path) -> Result<Tokenizer, Error> {
 fn load_engine(
     files: &mut Files,
     config: &mut Config,
+    is_light: bool,
 ) -> Result<(Engine, Option<LongTextCuts>), Error> {
     let folder = files.folder;
     let unsupported = |name: &str, cause: &str| Error::Unsupported {
@@ -43,7 +44,7 @@ fn load_engine(
     if config.is_kimi() {
         let cause = "Kimi's tokenizer needs its tiktoken.model; download that file too";
         let ranks = files.read(RANKS)?.ok_or_else(|| unsupported("", cause))?;
-        return kimi::build(&ranks, config).map(|(engine, cuts)| (engine, Some(cuts)));
+        return kimi::build(&ranks, config, is_light).map(|(engine, cuts)| (engine, Some(cuts)));
     }
     let build = |name: &str, config: &Config, read: &dyn Fn() -> Result<Definition, Error>| {
         let complete = || {
@@ -61,6 +62,11 @@ fn load_engine(
     };
     for name in [DEFINITION, "tokenizer.json.gz"] {
         if let Some(file) = files.read(name)? {
+            if let Some(light) =
+                is_light.then(|| crate::light::Light::from_json(&file.text, config)).flatten()
+            {
+                return Ok((Engine::Light(light.into()), None));
+            }
             return build(name, config, &|| file.json());
         }
     }

@@ -17,7 +17,11 @@ pub(crate) const WINDOW_CHARS: usize = 400_000;
 const RUN_CHARS: usize = 25_000;
 const MARKER_SLOTS: u32 = 256;
 
-pub(crate) fn build(file: &Text, config: &Config) -> Result<(Engine, LongTextCuts), Error> {
+pub(crate) fn build(
+    file: &Text,
+    config: &Config,
+    is_light: bool,
+) -> Result<(Engine, LongTextCuts), Error> {
     let named = &config.added_tokens;
     let first_marker = named.first().map(|token| token.id as usize);
     // A file that is cut at the end of a line would otherwise load, and give wrong ids.
@@ -27,6 +31,13 @@ pub(crate) fn build(file: &Text, config: &Config) -> Result<(Engine, LongTextCut
         return Err(file.fault(lines < expected, cause));
     }
     let damaged = |cause: String| file.fault(false, cause);
+    let cuts = LongTextCuts::new(named.iter().map(|token| &token.content)).map_err(damaged)?;
+    let shell = |bytes: &[_], first_slot| with_markers(bytes, first_slot, config).ok();
+    if let Some(light) =
+        is_light.then(|| crate::light::Light::from_ranks(&file.text, shell)).flatten()
+    {
+        return Ok((Engine::Light(light.into()), cuts));
+    }
     let ranks = parse_tiktoken_model(&file.text).map_err(|error| damaged(error.to_string()))?;
     let first_slot = ranks.len() as u32;
     if ranks.iter().map(|&(_, rank)| u64::from(rank)).sum::<u64>()
@@ -34,11 +45,20 @@ pub(crate) fn build(file: &Text, config: &Config) -> Result<(Engine, LongTextCut
     {
         return Err(damaged("its ranks do not count up from 0".into()));
     }
+    Ok((with_markers(&ranks, first_slot, config).map_err(damaged)?, cuts))
+}
+
+fn with_markers(
+    ranks: &[(Vec<u8>, u32)],
+    first_slot: u32,
+    config: &Config,
+) -> Result<Engine, String> {
+    let named = &config.added_tokens;
     if let Some(last) = named.last().filter(|last| last.id >= first_slot + MARKER_SLOTS) {
-        return Err(damaged(format!(
+        return Err(format!(
             "its tokens do not lead up to {}, whose id is {}",
             last.content, last.id
-        )));
+        ));
     }
     let slots = TiktokenConfig::kimi(
         first_slot,
@@ -58,9 +78,7 @@ pub(crate) fn build(file: &Text, config: &Config) -> Result<(Engine, LongTextCut
         rstrip: false,
         normalized: false,
     });
-    let engine = Engine::from_ranks(&ranks, &slots.pattern, &markers.collect::<Vec<_>>());
-    let cuts = LongTextCuts::new(named.iter().map(|token| &token.content));
-    Ok((engine.map_err(damaged)?, cuts.map_err(damaged)?))
+    Engine::from_ranks(ranks, &slots.pattern, &markers.collect::<Vec<_>>())
 }
 
 /// Kimi's code encodes long text in pieces, which changes ids. Servers run it, so we cut alike.

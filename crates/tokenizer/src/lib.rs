@@ -8,6 +8,7 @@ mod error;
 mod files;
 mod folder;
 mod kimi;
+mod light;
 mod source;
 mod special;
 mod wordlist;
@@ -72,7 +73,12 @@ impl Tokenizer {
 
     /// Loads the tokenizer in a model's folder.
     pub fn from_folder(folder: &Path) -> Result<Self, Error> {
-        folder::load(folder)
+        folder::load(folder, false)
+    }
+
+    /// Gives the same ids. It loads several times faster in less memory, and encodes several times slower.
+    pub fn light_from_folder(folder: &Path) -> Result<Self, Error> {
+        folder::load(folder, true)
     }
 
     /// A byte-level BPE tokenizer in which each of `words` is one token, with or without a space

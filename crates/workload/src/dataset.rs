@@ -203,6 +203,17 @@ impl Dataset {
         Some(Outline { fingerprint, traces: self.traces()? as u64, requests, input_tokens })
     }
 
+    /// Whether it has text of its own, which must be counted.
+    pub fn has_text(&self) -> bool {
+        match self {
+            Self::Synthetic(_) | Self::Traces(_) => false,
+            Self::Prompts(_) => true,
+            Self::Sessions(all) => {
+                all.sessions.iter().any(|own| own.rows.iter().any(|row| row.has_text()))
+            }
+        }
+    }
+
     /// What was passed over in reading.
     pub fn notes(&self) -> &[String] {
         match self {

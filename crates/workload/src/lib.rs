@@ -33,7 +33,9 @@ pub use numpy::PythonRandom;
 pub use playbook::{Playbook, RequestInfo, TraceInfo};
 pub use prompt::Prompt;
 pub use prompt_file::PromptList;
-pub use text::{TextPool, builtin_tokenizer, generated_text, read_text, vocabulary_text};
+pub use text::{
+    TextPool, builtin_tokenizer, generated_text, generated_text_for, read_text, vocabulary_text,
+};
 pub use trace::{Corpus, Position, Trace, Turn};
 
 /// The most tokens that one prompt may have.

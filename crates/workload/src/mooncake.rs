@@ -229,6 +229,10 @@ impl Row {
         }
     }
 
+    pub fn has_text(&self) -> bool {
+        !matches!(self.input, Input::Blocks { .. })
+    }
+
     pub fn has_own_messages(&self) -> bool {
         matches!(self.input, Input::Verbatim { .. })
     }

@@ -10,10 +10,10 @@ use crate::{counted, figure};
 
 #[rustfmt::skip]
 const COLUMNS: [(&str, &str, f64); 13] = [
-    ("Succeeded", "succeeded", 1.0), ("Failed", "failed", 1.0), ("Output tok/s", "output_tokens_per_s", 1.0),
-    ("± 95%", "output_tokens_per_s_error", 1.0), ("Tok/s/GPU", "total_tokens_per_s_per_gpu", 1.0), ("Tok/s/user", "e2e_interactivity_p90", 1.0),
+    ("OK", "succeeded", 1.0), ("Failed", "failed", 1.0), ("Output tok/s", "output_tokens_per_s", 1.0),
+    ("± 95%", "output_tokens_per_s_error", 1.0), ("Tok/s/GPU", "total_tokens_per_s_per_gpu", 1.0), ("Tok/s/user", "interactivity_p50", 1.0),
     ("TTFT p50", "ttft_p50_ms", 1.0), ("TTFT p99", "ttft_p99_ms", 1.0), ("TPOT p50", "tpot_p50_ms", 1.0), ("Hits, %", "cache_hit_rate", 100.0),
-    ("Good, %", "goodput_share", 100.0), ("Price/1M out", "price_per_million_output_tokens", 1.0), ("J/out token", "joules_per_output_token", 1.0),
+    ("Good, %", "goodput_share", 100.0), ("Price/1M", "price_per_million_output_tokens", 1.0), ("J/out token", "joules_per_output_token", 1.0),
 ];
 
 /// The repeats of one point.
@@ -189,15 +189,19 @@ pub fn sweep_page(summary: &Value, name: &str) -> Page {
         name,
         has_passed,
         verdict,
-        &format!("{} of {} passed.", count("passed"), counted(rows.len() as u64, "point")),
+        &format!(
+            "{} of {} have data.",
+            rows.iter().filter(|row| row["succeeded"].as_u64() > Some(0)).count(),
+            counted(rows.len() as u64, "point")
+        ),
     );
     searches.iter().for_each(|found| page.paragraph(text(found, "finding")));
     let tiles = [
         ("Most output tokens/s", "output_tokens_per_s", 1.0),
         ("Most tokens/s per GPU", "total_tokens_per_s_per_gpu", 1.0),
-        ("Most tokens/s per user", "e2e_interactivity_p90", 1.0),
+        ("Most tokens/s per user", "interactivity_p50", 1.0),
         ("Least TTFT p50, ms", "ttft_p50_ms", -1.0),
-        ("Least price of 1M output tokens", "price_per_million_output_tokens", -1.0),
+        ("Least price, 1M out", "price_per_million_output_tokens", -1.0),
     ];
     page.tiles(tiles.into_iter().filter_map(|(label, key, sign)| {
         best(key, sign).map(|(value, row)| Tile {

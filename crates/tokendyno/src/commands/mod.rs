@@ -1,5 +1,6 @@
 //! One module for each command: its flags, and how they become a call.
 
+pub mod calibrate;
 pub mod compare;
 pub mod demo;
 pub mod eval;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokendyno_plan::{Pacing, Plan, TraceFormat, TraceSource, Workload};
 use tokendyno_record::DatasetFacts;
 use tokendyno_tokenizer::Tokenizer;
-use tokendyno_workload::{Dataset, TextPool, generated_text, read_text, vocabulary_text};
+use tokendyno_workload::{Dataset, TextPool, generated_text_for, read_text, vocabulary_text};
 
 use super::Order;
 use crate::sources;
@@ -52,6 +52,12 @@ pub(super) struct Read {
     dataset: Arc<Dataset>,
     format: Option<TraceFormat>,
     pacing: Option<Pacing>,
+}
+
+impl Read {
+    pub fn has_text(&self) -> bool {
+        self.dataset.has_text()
+    }
 }
 
 impl Datasets {
@@ -109,9 +115,24 @@ pub(super) fn settle(
 }
 
 impl Texts {
-    pub fn load(&mut self, plan: &Plan) -> Result<Arc<TextPool>> {
-        let tokenizer = self.tokenizer.get(json!(plan.tokenizer), || {
-            Ok(Arc::new(sources::load_tokenizer(&plan.tokenizer)?))
+    /// `has_text` says that the dataset is known to have text of its own.
+    pub fn load(&mut self, plan: &Plan, has_text: bool) -> Result<Arc<TextPool>> {
+        let encodes_much = has_text
+            || plan.framing != Default::default()
+            || plan.client.count_template
+            || plan.corpus.is_some()
+            || matches!(plan.workload, Workload::Prompts(_));
+        let longest = match plan.workload {
+            Workload::Synthetic(own) => own
+                .input_tokens
+                .get()
+                .saturating_mul(own.turns.get())
+                .saturating_add(own.prefix_tokens),
+            Workload::Prompts(_) => 0,
+            Workload::Traces { .. } => u32::MAX,
+        };
+        let tokenizer = self.tokenizer.get(json!([plan.tokenizer, encodes_much]), || {
+            Ok(Arc::new(sources::load_tokenizer_for(&plan.tokenizer, encodes_much)?))
         })?;
         let needs_template = plan.client.count_template
             || plan.framing.template.as_ref().is_some_and(|own| own.source.is_none());
@@ -120,13 +141,20 @@ impl Texts {
             "this tokenizer has no chat template; give the chat model's tokenizer, or leave out the flag that applies one"
         );
         self.pool.get(
-            json!([plan.tokenizer, plan.corpus, plan.framing.vocabulary_text, plan.seed]),
+            json!([
+                plan.tokenizer,
+                plan.corpus,
+                plan.framing.vocabulary_text,
+                plan.seed,
+                encodes_much,
+                longest
+            ]),
             || {
                 let pool = |text: &str| TextPool::new(Arc::clone(&tokenizer), text, plan.seed);
                 Ok(Arc::new(match &plan.corpus {
                     Some(path) => pool(&read_text(&sources::dataset_path(path, None)?)?),
                     None if plan.framing.vocabulary_text => pool(&vocabulary_text(&tokenizer)?),
-                    None => pool(&generated_text(plan.seed)),
+                    None => pool(&generated_text_for(plan.seed, longest)),
                 }?))
             },
         )

@@ -127,10 +127,16 @@ pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checkli
         let dataset = scope.spawn(|| datasets.load(order));
         let servers = servers::reach(order, &mut plan, &mut list);
         let pool = (!plan.tokenizer.is_empty())
-            .then(|| list.check("tokenizer", texts.load(&plan), |_| plan.tokenizer.clone()))
+            .then(|| list.check("tokenizer", texts.load(&plan, false), |_| plan.tokenizer.clone()))
             .flatten();
         (dataset.join().expect("loading does not panic"), servers, pool)
     });
+    let pool = match (&dataset, pool) {
+        (Ok(read), Some(_)) if read.has_text() => {
+            list.require("tokenizer", texts.load(&plan, true))
+        }
+        (_, pool) => pool,
+    };
     let dataset = dataset.and_then(|dataset| files::settle(dataset, &mut plan, pool.as_deref()));
     let dataset = list.check("dataset", dataset, |dataset| {
         dataset.traces().map_or("generated".into(), |count| {

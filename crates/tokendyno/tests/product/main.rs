@@ -1,6 +1,7 @@
 //! The product as a whole, with no data from outside the repository.
 
 mod agreement;
+mod calibration;
 mod convert;
 mod evals;
 mod faults;

@@ -78,7 +78,13 @@ fn a_key_that_the_server_repeats_reaches_no_file_and_no_screen() {
         let flags =
             format!("run --url http://127.0.0.1:{port} {ONE} --save-replies --api-key {KEY}");
         let run = Run::of(&mut tokendyno(&flags));
-        let files = fs::read_dir(run.path()).unwrap().map(|file| text(&file.unwrap().path()));
+        let entries = ["", "charts"]
+            .into_iter()
+            .flat_map(|name| fs::read_dir(run.path().join(name)).into_iter().flatten());
+        let files = entries
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.is_file())
+            .map(|path| text(&path));
         let all: String =
             files.chain([run.printed.stdout.clone(), run.printed.stderr.clone()]).collect();
         assert!(all.contains("Authorization: Bearer") && !all.contains(KEY), "{all}");

@@ -128,3 +128,35 @@ fn every_chat_vector_passes_through_the_command() {
         }
     }
 }
+
+#[test]
+fn the_light_engine_gives_the_same_ids() {
+    let every_character = Vec::from_iter(('\0'..'\u{33500}').chain('\u{e0000}'..'\u{e0200}'));
+    for family in FAMILIES {
+        let folder = tokenizer_folder(family);
+        let (light, fast) = (
+            Tokenizer::light_from_folder(&folder).unwrap(),
+            Tokenizer::from_folder(&folder).unwrap(),
+        );
+        check_vectors(family, &light);
+        assert_eq!(
+            (light.vocabulary_size(), light.fingerprint()),
+            (fast.vocabulary_size(), fast.fingerprint())
+        );
+        let differs = |characters: &[char]| {
+            let text =
+                String::from_iter(characters.iter().map(|own| format!("a{own}b  {own}1!{own}\n")));
+            light.encode(&text).unwrap() != fast.encode(&text).unwrap()
+        };
+        let odd = every_character
+            .chunks(256)
+            .filter(|block| differs(block))
+            .flatten()
+            .filter(|own| differs(&[**own]));
+        assert_eq!(
+            Vec::from_iter(odd.map(|&own| format!("{:x}", own as u32))).join(" "),
+            "",
+            "{family}"
+        );
+    }
+}

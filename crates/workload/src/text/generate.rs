@@ -14,10 +14,17 @@ const TEXT_BYTES: usize = 5_000_000;
 
 /// Text that reads like prose, code and tool output, and depends on `seed` alone.
 pub fn generated_text(seed: u64) -> String {
+    generated_text_for(seed, u32::MAX)
+}
+
+/// Its start, of which there is enough for prompts of `tokens` to seldom repeat themselves.
+pub fn generated_text_for(seed: u64, tokens: u32) -> String {
+    const LEAST_BYTES: usize = 600_000;
+    let bytes = (tokens as usize * 128).clamp(LEAST_BYTES, TEXT_BYTES);
     let list = |words: &'static str| words.split_whitespace().collect();
     let mut author = Author {
         random: random_stream(seed, "text"),
-        text: String::with_capacity(TEXT_BYTES + 4096),
+        text: String::with_capacity(bytes + 4096),
         topic: [""; 5],
         nouns: list(NOUNS),
         verbs: list(VERBS),
@@ -26,7 +33,7 @@ pub fn generated_text(seed: u64) -> String {
         prepositions: list(PREPOSITIONS),
         determiners: list(DETERMINERS),
     };
-    while author.text.len() < TEXT_BYTES {
+    while author.text.len() < bytes {
         author.write_document();
     }
     author.text

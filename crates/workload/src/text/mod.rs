@@ -15,7 +15,7 @@ use rand::seq::IndexedRandom;
 use tokendyno_tokenizer::Tokenizer;
 
 use crate::Error;
-pub use generate::generated_text;
+pub use generate::{generated_text, generated_text_for};
 pub use lexicon::builtin_tokenizer;
 pub(crate) use passage::{Key, Passage};
 pub use pool::TextPool;

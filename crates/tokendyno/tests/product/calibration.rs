@@ -1,0 +1,47 @@
+//! The client's audit of itself.
+
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{self, Running, Sim, finish, tokendyno, warning_kinds};
+
+#[test]
+fn calibration_matches_every_chunk_and_stops_at_the_limit() {
+    let printed =
+        finish(&mut tokendyno("calibrate --streams 2,4 --duration 0.5 --max-error 0 --json"));
+    let result: Value = serde_json::from_str(&printed.stdout).unwrap();
+    let [level] = &result["levels"].as_array().unwrap()[..] else { panic!("{result}") };
+    assert_eq!(
+        json!([
+            printed.code,
+            level["limit"],
+            level["error_ms"]["ttft"]["count"],
+            level["error_ms"]["itl"]["count"]
+        ]),
+        json!([1, "client", 2, 198])
+    );
+}
+
+#[test]
+fn a_client_that_is_starved_says_so() {
+    let (sim, out) = (Sim::start("--ttft 20ms --itl 10ms"), TempDir::new().unwrap());
+    let mut command = sim.run_command("--requests 16 --concurrency 8 --output-tokens 100 --out");
+    let mut run = Running(
+        command.arg(out.path()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
+    );
+    while run.0.try_wait().unwrap().is_none() {
+        for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
+            kill(Pid::from_raw(run.0.id() as i32), signal).unwrap();
+            sleep(Duration::from_millis(100));
+        }
+    }
+    assert!(
+        warning_kinds(&support::json(&out.path().join("summary.json"))).contains(&"client_bound")
+    );
+}

@@ -1,0 +1,312 @@
+//! Byte-level BPE that loads in a tenth of the time and encodes more slowly, for those who encode
+//! little. The fast engine still splits the text; only its tables for merging are not built.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fmt;
+use std::sync::{LazyLock, OnceLock};
+
+use base64::Engine as _;
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value, json};
+
+use crate::config::Config;
+use crate::definition::{self, Definition};
+use crate::engine::Engine;
+
+/// The character that stands for each byte in a vocabulary.
+static ALPHABET: LazyLock<[char; 256]> = LazyLock::new(|| {
+    let mut spare = '\u{100}'..;
+    std::array::from_fn(|byte| match byte as u8 {
+        own @ (b'!'..=b'~' | 0xa1..=0xac | 0xae..) => own.into(),
+        _ => spare.next().expect("there are enough characters"),
+    })
+});
+
+pub(crate) struct Light {
+    /// Every stage but the model, whose vocabulary is only the bytes.
+    pub shell: Box<fastokens::Tokenizer>,
+    pub model: Model,
+}
+
+#[derive(Default)]
+pub(crate) struct Model {
+    pub ids: FxHashMap<Box<str>, u32>,
+    /// Each pair's rank. Without any, a pair has the rank of the token that it makes.
+    merges: FxHashMap<(u32, u32), u32>,
+    /// A piece that is a token is not merged up to it.
+    takes_whole: bool,
+    tokens: OnceLock<FxHashMap<u32, Box<str>>>,
+    /// The rest of the file's `model`.
+    settings: Map<String, Value>,
+}
+
+impl Light {
+    /// Absent for anything unusual, which the usual way of loading handles or explains.
+    pub fn from_json(text: &str, config: &Config) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct File {
+            model: Model,
+            #[serde(flatten)]
+            rest: Definition,
+        }
+        let File { model, rest: mut definition } = serde_json::from_str(text).ok()?;
+        let is_added = |text: &str| {
+            config.added_tokens.iter().any(|own| own.content == text)
+                || definition
+                    .get("added_tokens")
+                    .and_then(Value::as_array)
+                    .is_some_and(|all| all.iter().any(|own| own["content"] == text))
+        };
+        let is_usual = config.named_tokens().iter().all(|own| {
+            is_added(&own.token.content)
+                || own.is_default && !model.ids.contains_key(&*own.token.content)
+        });
+        let has_bytes = ALPHABET.iter().any(|byte| model.ids.contains_key(&*byte.to_string()));
+        let is_plain = model.settings.get("unk_token").is_none_or(Value::is_null)
+            && model.settings.get("byte_fallback").is_none_or(|own| *own != true);
+        let mut shell = model.settings.clone();
+        shell.extend([
+            (
+                "vocab".into(),
+                Value::from_iter(ALPHABET.iter().zip(0..).map(|(byte, id)| (byte.to_string(), id))),
+            ),
+            ("merges".into(), json!([])),
+        ]);
+        definition.insert("model".into(), shell.into());
+        definition::complete(&mut definition, config)
+            .ok()
+            .filter(|()| is_usual && has_bytes && is_plain && !model.merges.is_empty())?;
+        Self::around(Engine::fast(definition).ok()?, model)
+    }
+
+    /// `shell` builds an engine from ranks.
+    pub fn from_ranks(
+        text: &str,
+        shell: impl FnOnce(&[(Vec<u8>, u32)], u32) -> Option<Engine>,
+    ) -> Option<Self> {
+        let (mut model, mut bytes) = (Model { takes_whole: true, ..Model::default() }, Vec::new());
+        model.ids.reserve(text.len() / 16);
+        for (line, rank) in text.lines().filter(|line| !line.is_empty()).zip(0..) {
+            let (token, _) = line.split_once(' ').filter(|(_, own)| own.parse() == Ok(rank))?;
+            bytes.clear();
+            base64::engine::general_purpose::STANDARD.decode_vec(token, &mut bytes).ok()?;
+            let is_new = model
+                .ids
+                .insert(
+                    String::from_iter(bytes.iter().map(|&byte| ALPHABET[usize::from(byte)])).into(),
+                    rank,
+                )
+                .is_none();
+            is_new.then_some(())?;
+        }
+        Self::around(
+            shell(
+                &Vec::from_iter((0..=255).map(|byte| (vec![byte], byte.into()))),
+                model.ids.len() as u32,
+            )?,
+            model,
+        )
+    }
+
+    fn around(shell: Engine, model: Model) -> Option<Self> {
+        if let Engine::Fast(shell) = shell { Some(Self { shell, model }) } else { None }
+    }
+
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, String> {
+        let (mut pieces, mut ids) = (self.shell.build_pre_tokenized(text), Vec::new());
+        self.shell
+            .pre_tokenizer()
+            .map_or(Ok(()), |own| own.pre_tokenize(&mut pieces))
+            .map_err(|error| error.to_string())?;
+        for piece in pieces.splits() {
+            match piece.token_id {
+                Some(id) => ids.push(id),
+                None => self.model.merge(pieces.split_text(piece), &mut ids),
+            }
+        }
+        Ok(ids)
+    }
+
+    pub fn token_to_id(&self, token: &str) -> Option<u32> {
+        self.shell
+            .added_tokens()
+            .and_then(|added| added.token_to_id(token))
+            .or_else(|| self.model.ids.get(token).copied())
+    }
+
+    pub fn id_to_token(&self, id: u32) -> Option<&str> {
+        let tokens = || {
+            self.model.tokens.get_or_init(|| {
+                self.model.ids.iter().map(|(token, id)| (*id, token.clone())).collect()
+            })
+        };
+        self.shell
+            .added_tokens()
+            .and_then(|added| added.id_to_token(id))
+            .or_else(|| tokens().get(&id).map(|own| &**own))
+    }
+}
+
+/// A stretch of a piece, in a list that is linked both ways.
+#[derive(Clone, Copy)]
+struct Symbol {
+    id: u32,
+    start: usize,
+    before: usize,
+    after: usize,
+}
+
+impl Model {
+    /// The pair of the lowest rank is joined, the leftmost first, until none is left.
+    fn merge(&self, piece: &str, ids: &mut Vec<u32>) {
+        if let Some(&id) = self.ids.get(piece).filter(|_| self.takes_whole) {
+            return ids.push(id);
+        }
+        // As in the reference, a byte that the vocabulary lacks is dropped.
+        let id_of = |byte: char| self.ids.get(&*byte.encode_utf8(&mut [0; 4])).copied();
+        let piece: Cow<str> = if piece.chars().all(|byte| id_of(byte).is_some()) {
+            piece.into()
+        } else {
+            piece.chars().filter(|&byte| id_of(byte).is_some()).collect()
+        };
+        let bytes = piece
+            .char_indices()
+            .map(|(start, byte)| (start, id_of(byte).unwrap_or(0)))
+            .chain([(piece.len(), 0)]);
+        let mut symbols = Vec::from_iter(bytes.enumerate().map(|(index, (start, id))| Symbol {
+            id,
+            start,
+            before: index.wrapping_sub(1),
+            after: index + 1,
+        }));
+        let end = symbols.len() - 1;
+        let joined = |symbols: &[Symbol], left: usize| {
+            let (left, right) = symbols
+                .get(left)
+                .filter(|own| own.after < end)
+                .map(|own| (own, symbols[own.after]))?;
+            let listed = if self.merges.is_empty() {
+                None
+            } else {
+                Some(*self.merges.get(&(left.id, right.id))?)
+            };
+            let id = *self.ids.get(&piece[left.start..symbols[right.after].start])?;
+            Some((listed.unwrap_or(id), id))
+        };
+        let mut queue = BinaryHeap::from_iter(
+            (0..end).filter_map(|left| Some(Reverse((joined(&symbols, left)?.0, left)))),
+        );
+        while let Some(Reverse((rank, left))) = queue.pop() {
+            let Some((_, id)) = joined(&symbols, left).filter(|now| now.0 == rank) else {
+                continue;
+            };
+            let right = symbols[left].after;
+            let after = std::mem::replace(&mut symbols[right].after, usize::MAX);
+            (symbols[left].id, symbols[left].after, symbols[after].before) = (id, after, left);
+            queue.extend(
+                [symbols[left].before, left]
+                    .into_iter()
+                    .filter_map(|own| Some(Reverse((joined(&symbols, own)?.0, own)))),
+            );
+        }
+        ids.extend(
+            std::iter::successors(Some(0), |&index| Some(symbols[index].after))
+                .take_while(|&index| index < end)
+                .map(|index| symbols[index].id),
+        );
+    }
+}
+
+impl<'de> Deserialize<'de> for Model {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        source.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Model {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a model")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        let mut merges = Vec::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            match key.as_str() {
+                "vocab" => self.ids = FxHashMap::from_iter(entries.next_value::<Entries>()?.0),
+                "merges" => merges = entries.next_value::<Vec<Merge>>()?,
+                _ => _ = self.settings.insert(key, entries.next_value()?),
+            }
+        }
+        self.takes_whole = self.settings.get("ignore_merges") == Some(&Value::Bool(true));
+        self.merges.reserve(merges.len());
+        for (Merge(made, cut), rank) in merges.into_iter().zip(0..) {
+            let [Some(&left), Some(&right), Some(_)] =
+                [&made[..cut], &made[cut..], &made].map(|token| self.ids.get(token))
+            else {
+                return Err(A::Error::custom("a merge has unknown tokens"));
+            };
+            self.merges.insert((left, right), rank);
+        }
+        Ok(self)
+    }
+}
+
+/// A vocabulary as a list, so that its table is sized once.
+struct Entries(Vec<(Box<str>, u32)>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        source.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a vocabulary")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// The token that is made, and where its second part starts.
+struct Merge(String, usize);
+
+impl<'de> Deserialize<'de> for Merge {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        source.deserialize_any(Self(String::new(), 0))
+    }
+}
+
+impl<'de> Visitor<'de> for Merge {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("two tokens")
+    }
+
+    fn visit_str<E: Error>(self, both: &str) -> Result<Self, E> {
+        let (left, right) = both.split_once(' ').ok_or_else(|| E::custom("one token"))?;
+        Ok(Self([left, right].concat(), left.len()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut parts: A) -> Result<Self, A::Error> {
+        match (
+            parts.next_element::<String>()?,
+            parts.next_element::<String>()?,
+            parts.next_element::<IgnoredAny>()?,
+        ) {
+            (Some(left), Some(right), None) => Ok(Self([&*left, &right].concat(), left.len())),
+            _ => Err(A::Error::custom("not two tokens")),
+        }
+    }
+}
