@@ -1,4 +1,4 @@
-"""The extra suite that opens reports in Chromium. See docs/testing.md."""
+"""The extra suite that opens reports in Chromium. See docs/contributing.md."""
 
 import json
 import os

@@ -48,6 +48,8 @@ pub struct Comparison {
     pub a: String,
     pub b: String,
     pub passed: bool,
+    /// False if there were too few requests to judge anything.
+    pub conclusive: bool,
     pub regressions: Vec<String>,
     pub comparable: bool,
     pub tolerance: Tolerance,
@@ -102,6 +104,7 @@ impl Comparison {
             a: a.label.clone(),
             b: b.label.clone(),
             passed: true,
+            conclusive: true,
             regressions: Vec::new(),
             comparable: true,
             tolerance,
@@ -121,7 +124,7 @@ impl Comparison {
             );
             all.warnings.extend(doubts(side).map(|doubt| format!("{label} {doubt}.")));
         }
-        let tests = pairs.len() * (METRICS.len() + 1);
+        let tests = pairs.len() * (METRICS.len() + 2);
         for &(name, a, b) in &pairs {
             let place = if name.is_empty() { String::new() } else { format!("{name}: ") };
             let has_data = |runs: &Runs| runs.iter().any(|own| own.1.requests.succeeded > 0);
@@ -148,7 +151,10 @@ impl Comparison {
                 }
             }
         }
-        all.passed = all.regressions.is_empty();
+        let is_judged = |own: &Change| own.interval.is_some() && !own.metric.ends_with("percent");
+        all.conclusive = !all.regressions.is_empty()
+            || all.points.iter().flat_map(|own| &own.changes).any(is_judged);
+        all.passed = all.regressions.is_empty() && all.conclusive;
         all.warnings.extend((!all.comparable).then(|| "The two are not comparable: their loads differ. Repeat one's plan with `tokendyno run DIR/plan.json`.".into()));
         (!pairs.is_empty()).then_some(all)
     }
@@ -210,17 +216,31 @@ fn changes(a: &Runs, b: &Runs, tolerance: Tolerance, tests: usize) -> Vec<Change
         ))
     });
     let failures = [a, b].map(|runs| {
-        let (failed, all) =
-            runs.iter().map(|own| own.1.requests).fold((0.0, 0.0), |(failed, all), own| {
-                (failed + own.failed as f64, all + (own.failed + own.succeeded) as f64)
-            });
-        Estimate::new(
-            100.0 * failed / all,
-            Some((100.0 * (failed * (all - failed) / all).sqrt() / all, all)),
+        let failed: u64 = runs.iter().map(|own| own.1.requests.failed).sum();
+        proportion(100.0 * failed as f64 / ended(runs), runs)
+    });
+    let goodput = [a, b].map(|runs| {
+        Some(
+            100.0 * runs.iter().map(|own| Some(own.1.goodput?.share)).sum::<Option<f64>>()?
+                / runs.len() as f64,
         )
     });
+    let goodput = goodput[0]
+        .zip(goodput[1])
+        .filter(|_| a[0].0.plan.goals == b[0].0.plan.goals)
+        .map(|(first, second)| {
+            let both = [(first, a), (second, b)].map(|(percent, runs)| proportion(percent, runs));
+            change(
+                ("goodput_percent", "Within the limits, %"),
+                both,
+                -1.0,
+                100.0 * tolerance.share,
+                tests,
+            )
+        });
     let has_failures = failures.iter().any(|own| own.value > 0.0);
     of_metrics
+        .chain(goodput)
         .chain(has_failures.then(|| {
             change(
                 ("failed_percent", "Failed requests, %"),
@@ -231,6 +251,14 @@ fn changes(a: &Runs, b: &Runs, tolerance: Tolerance, tests: usize) -> Vec<Change
             )
         }))
         .collect()
+}
+
+fn ended(runs: &Runs) -> f64 {
+    runs.iter().map(|own| own.1.requests.failed + own.1.requests.succeeded).sum::<u64>() as f64
+}
+
+fn proportion(percent: f64, runs: &Runs) -> Estimate {
+    Estimate::new(percent, Some(((percent * (100.0 - percent) / ended(runs)).sqrt(), ended(runs))))
 }
 
 /// By Welch's test. A rise times `sign` is for the worse.

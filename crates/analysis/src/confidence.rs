@@ -127,7 +127,7 @@ fn times(points: &[Point], pick: fn(&Point) -> Option<f32>, quantile: Option<f64
         sorted[rank as usize]
             + rank.fract() * (sorted[rank.ceil() as usize] - sorted[rank as usize])
     };
-    batches(&values, if quantile > Some(0.9) { 100 } else { 2 }).map(of_batch).collect()
+    batches(&values, if quantile > Some(0.9) { 100 } else { 1 }).map(of_batch).collect()
 }
 
 /// `points` are in the order of their sends, and `steady` are the steady window's steps.

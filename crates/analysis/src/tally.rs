@@ -185,6 +185,21 @@ impl Tally {
             ..self.details.finish(&self.course)
         };
         summary.warnings = warnings::find(&summary, &self.evidence, plan);
+        if let Some(shortfall) = plan.ranks.as_ref().and_then(|own| own.shortfall()) {
+            let remedy =
+                "Read the figures as those of a smaller load, and look in the launcher's log."
+                    .into();
+            summary.warnings.insert(
+                0,
+                crate::Warning {
+                    kind: crate::WarningKind::Incomplete,
+                    message: "Some ranks did not send their share.".into(),
+                    remedy,
+                },
+            );
+            summary.verdict.reasons.insert(0, shortfall);
+            summary.verdict.passed = false;
+        }
         summary
     }
 

@@ -58,7 +58,8 @@ impl Validity {
         began_ns: u64,
     ) -> Option<Self> {
         let scenario = plan.scenario.as_ref()?;
-        let is_whole = ending == Some(Ending::Completed);
+        let is_whole = ending == Some(Ending::Completed)
+            && plan.ranks.as_ref().and_then(|own| own.shortfall()).is_none();
         let rule = scenario.coverage.zip(plan.plan.stop.duration);
         let coverage = rule
             .filter(|(rule, duration)| is_whole && duration.get() >= rule.from_duration.get())

@@ -93,6 +93,9 @@ impl Task {
             (Protocol::Tokendyno, Set::Aime2024 | Set::Aime2025) => {
                 Self { protocol, graders: ours(Extraction::Number, Comparison::Number), ..aisbench }
             }
+            (Protocol::Tokendyno, Set::BoolQ) => {
+                Self { protocol, graders: ours(Extraction::YesOrNo, Comparison::Exact), ..aisbench }
+            }
             (Protocol::Tokendyno, _) => {
                 Self { protocol, graders: ours(Extraction::Letter, Comparison::Exact), ..aisbench }
             }

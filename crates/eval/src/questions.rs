@@ -79,6 +79,11 @@ impl Task {
             );
             questions.push(Question { id, messages, target });
         }
+        ensure!(
+            questions.len() < 2
+                || questions.iter().any(|own| own.messages != questions[0].messages),
+            "every row asks the same; put a row's field in the prompt, as {{question}}"
+        );
         Ok(Paper { questions, rows: rows.len(), notes })
     }
 
@@ -173,9 +178,19 @@ pub(crate) fn fill(template: &str, row: &Row) -> Result<String> {
     for found in FIELD.captures_iter(template) {
         let whole = found.get_match();
         text += &template[done..whole.start()];
-        text += &found
-            .get(1)
-            .map_or_else(|| row.text(&[&found[2]]), |literal| Ok(literal.as_str().into()))?;
+        let field = || {
+            row.text(&[&found[2]]).map_err(|error| {
+                anyhow::anyhow!("{error}, or write {{{}}} for text in braces", whole.as_str())
+            })
+        };
+        let value = found.get(1).map_or_else(field, |literal| Ok(literal.as_str().into()))?;
+        ensure!(
+            !value.trim().is_empty(),
+            "{}: its {} is empty; fill it in, or remove the row",
+            row.place,
+            &found[2]
+        );
+        text += &value;
         done = whole.end();
     }
     Ok(text + &template[done..])

@@ -30,8 +30,14 @@ impl Row {
     /// The first of `names` that the row has.
     pub fn text(&self, names: &[&str]) -> Result<String> {
         names.iter().find_map(|name| self.find(name)).ok_or_else(|| {
-            let present =
-                Vec::from_iter(self.fields.keys().take(12).map(String::as_str)).join(", ");
+            let present = Vec::from_iter(
+                self.fields
+                    .iter()
+                    .filter(|own| !own.1.is_null())
+                    .take(12)
+                    .map(|own| own.0.as_str()),
+            )
+            .join(", ");
             anyhow!("{}: it has no {}, only {present}; add that field", self.place, names[0])
         })
     }

@@ -16,6 +16,8 @@ pub struct Scores {
     pub simulated: bool,
     pub passed: bool,
     pub reasons: Vec<String>,
+    /// Without one, the score itself was not judged.
+    pub min_score: Option<f64>,
     pub warnings: Vec<String>,
     /// One for each of the protocol's graders. The first is the headline.
     pub scores: Vec<Score>,
@@ -117,6 +119,7 @@ impl Scores {
             model: definition.model.clone(),
             simulated: definition.simulated,
             passed: reasons.is_empty(),
+            min_score: definition.min_score,
             reasons,
             warnings,
             scores,

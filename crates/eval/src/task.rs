@@ -116,6 +116,16 @@ impl Task {
 
     fn read(path: &Path) -> Result<Self> {
         let file = Document::read(path)?.versioned()?;
+        let is_a_pattern = file.value["extract"]
+            .as_str()
+            .is_some_and(|own| !own.chars().all(|c| c.is_alphabetic() || c == '_'));
+        ensure!(
+            !is_a_pattern,
+            file.fault(
+                &["extract"],
+                "write number, letter, boxed, whole or, for a regular expression, { last: PATTERN }"
+            )
+        );
         let own: TaskFile = file.typed()?;
         let usual =
             if own.extract == Extraction::Number { Comparison::Number } else { Comparison::Exact };

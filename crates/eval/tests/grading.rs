@@ -26,10 +26,17 @@ fn our_protocol_reads_answers_as_people_write_them() {
         ("aime2025", "\\boxed{336}", "336^\\circ"),
         ("gpqa", "Answer: A is tempting. The answer is a guess.\n**Answer:** (c)", "C"),
         ("boolq", "B. No", "B"),
+        ("boolq", "ANSWER: No", "B"),
+        ("gpqa", "So option C is correct.", "C"),
+        ("aime2024", "\\boxed{x = 12 \\text{ cm}}", "12"),
     ] {
         assert_eq!(mark(task, answer, target), Mark::Correct, "{answer}");
     }
     assert_eq!(mark("gsm8k", "#### 1/2", "2"), Mark::Wrong);
+    for boxed in [r"33\sqrt{2}", r"\sqrt{33}", "33^2", r"33\pi", "33!", "33 or 34"] {
+        assert_eq!(mark("aime2024", &format!("\\boxed{{{boxed}}}"), "33"), Mark::Wrong, "{boxed}");
+    }
+    assert_eq!(mark("gpqa", "Answer: B or A", "B"), Mark::Wrong);
     assert_eq!(mark("gsm8k", "<think>it is 5", "5"), Mark::Unreadable);
     assert_eq!(mark("gpqa", "Answer: Because of it", "B"), Mark::Unreadable);
 }

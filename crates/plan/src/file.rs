@@ -127,6 +127,7 @@ impl Document {
                     ("u32", "a whole number"),
                     ("u64", "a whole number"),
                     ("f64", "a number"),
+                    ("struct ", "the keys of a "),
                 ];
                 return self.fault(
                     &keys,

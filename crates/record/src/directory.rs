@@ -13,7 +13,7 @@ use crate::{
 const PLAN: &str = "plan.json";
 const RUN: &str = "run.json";
 const RECORDS: &str = "records.jsonl";
-const SCRAPES: &str = "server_metrics.jsonl";
+pub(crate) const SCRAPES: &str = "server_metrics.jsonl";
 const BODIES: &str = "requests.jsonl";
 const SUMMARY: &str = "summary.json";
 
@@ -23,10 +23,13 @@ pub struct RunDirectory(PathBuf);
 impl RunDirectory {
     /// Refuses a folder that `create` would refuse as occupied, and changes nothing.
     pub fn check_vacant(path: &Path, overwrite: bool) -> Result<(), Error> {
-        // `check` may have left its findings there.
-        match fs::read_dir(path)
-            .map(|entries| entries.flatten().any(|entry| entry.file_name() != "preflight.json"))
-        {
+        // `check` may have left its findings there, and hidden files are locks and the like.
+        match fs::read_dir(path).map(|entries| {
+            entries.flatten().any(|entry| {
+                entry.file_name() != "preflight.json"
+                    && !entry.file_name().as_encoded_bytes().starts_with(b".")
+            })
+        }) {
             Ok(true) if !overwrite => Err(Error::Occupied(path.into())),
             Err(cause) if cause.kind() != ErrorKind::NotFound => {
                 Err(Error::io("use as a folder", path)(cause))
@@ -41,6 +44,19 @@ impl RunDirectory {
         overwrite: bool,
         plan: &StoredPlan,
     ) -> Result<(Self, RecordWriter), Error> {
+        Self::create_keeping(path, overwrite, plan, "")
+    }
+
+    pub(crate) fn at(path: &Path) -> Self {
+        Self(path.into())
+    }
+
+    pub(crate) fn create_keeping(
+        path: &Path,
+        overwrite: bool,
+        plan: &StoredPlan,
+        kept: &str,
+    ) -> Result<(Self, RecordWriter), Error> {
         Self::check_vacant(path, overwrite)?;
         fs::create_dir_all(path).map_err(Error::io("create", path))?;
         let records = path.join(RECORDS);
@@ -51,9 +67,19 @@ impl RunDirectory {
             return Err(Error::InUse(path.into()));
         }
         file.set_len(0).map_err(Error::io("empty", &records))?;
-        for stale in
-            [RUN, SUMMARY, SCRAPES, BODIES, "report.html", "records.csv", "records.parquet"]
-                .map(|name| path.join(name))
+        for stale in [
+            RUN,
+            SUMMARY,
+            SCRAPES,
+            BODIES,
+            "report.html",
+            "records.csv",
+            "records.parquet",
+            "ranks.json",
+        ]
+        .into_iter()
+        .filter(|name| *name != kept)
+        .map(|name| path.join(name))
         {
             if stale.exists() {
                 fs::remove_file(&stale).map_err(Error::io("remove", &stale))?;
@@ -141,7 +167,7 @@ impl RunDirectory {
     }
 
     /// Readers see the old file or the new one, never a part.
-    fn replace(&self, name: &str, content: &impl Serialize) -> Result<(), Error> {
+    pub(crate) fn replace(&self, name: &str, content: &impl Serialize) -> Result<(), Error> {
         let path = self.0.join(name);
         let draft = self.0.join(format!(".{name}.{}", std::process::id()));
         let written = fs::write(&draft, Self::file_text(content));

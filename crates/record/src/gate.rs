@@ -40,6 +40,7 @@ pub struct CaseResult {
 impl CaseResult {
     pub fn status(&self) -> &'static str {
         match (self.pending, self.passed) {
+            (true, _) if self.requests > 0 => "interrupted",
             (true, _) => "not run",
             (_, true) => "passed",
             _ => "FAILED",

@@ -3,6 +3,7 @@
 mod directory;
 mod gate;
 mod log;
+mod merge;
 mod record;
 mod run;
 mod scrapes;
@@ -14,12 +15,13 @@ use std::path::{Path, PathBuf};
 pub use directory::{RunDirectory, read_versioned};
 pub use gate::{CaseResult, GateResult};
 pub use log::{LogReader, LogWriter, RecordReader, RecordWriter};
+pub use merge::Attempt;
 pub use record::{
     Cause, Failure, Outcome, Phase, ReadLag, Record, Reply, ReplyText, Request, SavedBody, Times,
     TracePlace, Transport, Usage,
 };
 pub use run::{
-    Check, CheckStatus, CoverageRule, DatasetFacts, Ending, RunEnd, RunFacts, ScenarioFacts,
+    Check, CheckStatus, CoverageRule, DatasetFacts, Ending, Ranks, RunEnd, RunFacts, ScenarioFacts,
     StoredPlan, Violation,
 };
 pub use scrapes::{MetricKind, Scrape, SeriesName};

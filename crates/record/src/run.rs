@@ -20,6 +20,32 @@ pub struct StoredPlan {
     pub scenario: Option<ScenarioFacts>,
     #[serde(default)]
     pub checks: Vec<Check>,
+    /// Only for a run that was spread over several processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<Ranks>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ranks {
+    pub size: u32,
+    /// Those that left no records.
+    pub absent: Vec<u32>,
+    /// Those whose records stop before the end.
+    pub died: Vec<u32>,
+    /// The most by which their starts differ, by rank 0's clock alone.
+    pub skew_ns: Option<u64>,
+}
+
+impl Ranks {
+    /// In words, if any rank is missing.
+    pub fn shortfall(&self) -> Option<String> {
+        let named = [(&self.absent, "never arrived"), (&self.died, "died")]
+            .into_iter()
+            .flat_map(|(ranks, fate)| ranks.iter().map(move |rank| format!("rank {rank} {fate}")));
+        Some(Vec::from_iter(named).join(", "))
+            .filter(|text| !text.is_empty())
+            .map(|text| format!("the report is partial: of {} ranks, {text}", self.size))
+    }
 }
 
 /// One line of preflight's checklist.

@@ -17,6 +17,9 @@ pub(crate) fn verdict(result: &Comparison) -> (&'static str, String) {
         .flat_map(|own| &own.changes)
         .any(|own| matches!(own.judgement, Judgement::TooFewSamples | Judgement::WithinNoise));
     match (result.passed, more.len()) {
+        _ if !result.conclusive => {
+            ("Inconclusive", "Too few requests succeeded to judge anything.".into())
+        }
         (true, _) => (
             "No regression",
             format!(

@@ -89,7 +89,7 @@ pub fn gate_markdown(gate: &GateResult) -> String {
 pub fn gate_junit(gate: &GateResult) -> String {
     let case = |case: &CaseResult| {
         let outcome = match (case.pending, case.passed) {
-            (true, _) => "<error message=\"not run\"/>".into(),
+            (true, _) => format!("<error message=\"{}\"/>", case.status()),
             (_, true) => String::new(),
             _ => format!("<failure message=\"{}\"/>", xml(&case.reasons.join("; "))),
         };

@@ -30,6 +30,15 @@ pub fn describe_plan(stored: &StoredPlan) -> String {
         }),
     );
     lines.labelled("Load", load(plan));
+    if let Some(ranks) = &stored.ranks {
+        let skew = ranks.skew_ns.map_or("an unknown time".into(), |ns| {
+            format!("{} ms", crate::figure(ns as f64 / 1e6))
+        });
+        lines.labelled(
+            "Ranks",
+            format!("{}, whose timelines are aligned to within {skew}", ranks.size),
+        );
+    }
     let warmup = plan.warmup;
     lines.known(
         "Warm-up",

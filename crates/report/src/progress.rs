@@ -182,7 +182,13 @@ fn view(now: &Snapshot, rate: f64, rolling: &Rolling, width: usize, has_colour: 
         }));
     }
     let draw = |(text, colour): (String, Option<u8>)| {
-        let text = String::from_iter(text.chars().take(width.saturating_sub(1)));
+        // A part goes whole, since half a number would read as another.
+        let ends = text.match_indices(' ').map(|(at, _)| at).chain([text.len()]);
+        let text = text
+            [..ends.filter(|&end| text[..end].chars().count() < width).max().unwrap_or(0)]
+            .trim_end_matches("p99")
+            .trim_end_matches([',', ' '])
+            .to_owned();
         colour
             .filter(|_| has_colour)
             .map_or(text.clone(), |code| format!("\x1b[{code}m{text}\x1b[0m"))

@@ -1,6 +1,5 @@
 //! Asks a task's questions through the usual measurement, and goes on where it was stopped.
 
-use std::fs;
 use std::num::NonZeroU32;
 use std::path::Path;
 
@@ -69,7 +68,7 @@ impl Evaluation {
     pub fn run(&self, checked: &Ready, loaded: &mut Loaded) -> Result<Graded> {
         let (out, mut definition) = (&self.order.out, self.definition(checked.stored.simulated));
         let resumes = EvalFolder::holds_one(out) && !self.order.overwrite;
-        RunDirectory::check_vacant(out, self.order.overwrite || resumes || holds_only_hidden(out))?;
+        RunDirectory::check_vacant(out, self.order.overwrite || resumes)?;
         let (_lock, folder) = (
             tokendyno_files::lock_folder(out, ".eval.lock", "evaluation")?,
             EvalFolder(out.clone()),
@@ -86,6 +85,7 @@ impl Evaluation {
             ));
         } else {
             folder.clear()?;
+            output::forget_other_results(out, "")?;
         }
         folder.write_definition(&definition)?;
         for round in 0..self.tries() {
@@ -167,11 +167,4 @@ fn open_questions(answers: Vec<Answer>, is_wanted: impl Fn(&Answer) -> bool) -> 
         (answer.record.is_none() || answer.failure().is_some()) && is_wanted(answer)
     });
     open.map(|answer| answer.question).collect()
-}
-
-/// As a process that was killed at its very start leaves it.
-fn holds_only_hidden(folder: &Path) -> bool {
-    fs::read_dir(folder).is_ok_and(|entries| {
-        entries.flatten().all(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."))
-    })
 }

@@ -7,6 +7,7 @@ mod measure;
 mod output;
 mod preflight;
 mod profiler;
+mod ranks;
 mod recorder;
 mod requests;
 mod signals;
@@ -54,7 +55,12 @@ Exit codes: 0 passed, 1 ran but failed its verdict, 2 refused before any load, 1
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Flags),
-    Run(Box<run::Flags>),
+    Run {
+        #[command(flatten)]
+        flags: Box<run::Flags>,
+        #[command(flatten)]
+        ranks: run::RankFlags,
+    },
     /// Measure many points; the same command again resumes
     #[command(disable_help_flag = true)]
     Sweep(Arguments),
@@ -70,6 +76,12 @@ enum Command {
     Scenario(scenario::Flags),
     /// Print the JSON Schema of a plan's file
     Schema,
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    Reference,
     Tokenizer(Box<tokenizer::Flags>),
     Sim(Box<sim::Flags>),
     Calibrate(commands::calibrate::Flags),
@@ -119,7 +131,7 @@ fn main() -> ExitCode {
     }
     let result = match Cli::parse().command {
         Command::Demo(flags) => demo::execute(flags),
-        Command::Run(flags) => run::execute(*flags),
+        Command::Run { flags, ranks } => run::execute(*flags, &ranks),
         Command::Sweep(arguments) => commands::sweep::sweep(&arguments.all),
         Command::Check(arguments) => commands::sweep::check(&arguments.all),
         Command::Guard(arguments) => sweep::guard::execute(&arguments.all),
@@ -136,6 +148,8 @@ fn main() -> ExitCode {
         Command::Bench(Bench::Serve(arguments)) => {
             Ok(serving::execute(Dialect::Vllm, &arguments.all))
         }
+        Command::Completions { shell } => Ok(commands::manual::completions(shell)),
+        Command::Reference => Ok(commands::manual::reference()),
         Command::Schema => {
             output::result(&format!("{:#}\n", tokendyno_plan::Plan::schema().as_value()));
             Ok(Exit::Passed)

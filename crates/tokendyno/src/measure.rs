@@ -14,6 +14,7 @@ use tokendyno_workload::Playbook;
 
 use crate::preflight::{Order, Ready};
 use crate::profiler::Profiler;
+use crate::ranks::{OwnPlays, Share};
 use crate::recorder::Recorder;
 use crate::requests::PlannedRequests;
 use crate::watch::{MAX_UNWRITTEN_RECORDS, Relay, Shared, Watch};
@@ -28,7 +29,12 @@ pub struct Measured {
 /// An error is a refusal: nothing was sent.
 pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
     let Ready { stored, playbook, endpoints } = ready;
-    let (plan, secrets) = (&stored.plan, &order.secrets);
+    let (share, first_play) = (
+        order.meeting.as_ref().map_or(Share::WHOLE, |own| own.share),
+        playbook.first_measured_play(),
+    );
+    let (plan, secrets, plays) =
+        (&share.of(&stored.plan, first_play)?, &order.secrets, OwnPlays(&playbook, share));
     signals::catch()?;
     let shared = Shared::new(Arc::clone(&order.abandoned));
     let (run, writer) = RunDirectory::create(&order.out, order.overwrite, &stored)?;
@@ -39,7 +45,7 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
 
     let options = engine_options(plan, endpoints);
     let saved = plan.client.save_requests.then(|| run.create_bodies()).transpose()?;
-    let requests = PlannedRequests::new(&playbook, plan, secrets, saved);
+    let requests = PlannedRequests::new(&plays, plan, secrets, saved);
     let scrapes = plan.scraping.enabled.then(|| run.create_scrapes()).transpose()?;
     let scraper = scrapes.map(|log| Scraper::start(plan, secrets, log)).transpose()?;
     let profiler = Profiler::new(plan, secrets);
@@ -57,7 +63,8 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
             rolling: Default::default(),
         },
         duration: plan.stop.duration.map(Seconds::get),
-        expected_requests: expected_requests(plan, &playbook),
+        expected_requests: expected_requests(&stored.plan, &playbook)
+            .map(|all| all / u64::from(share.size)),
         io_threads: options.io_threads,
         facts: None,
     };
@@ -67,9 +74,11 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
             records: sender,
             scraper: scraper.as_ref(),
             profiler: &profiler,
+            meeting: order.meeting.as_deref(),
             watcher: thread::current(),
         };
-        let (options, scheduler, requests) = (&options, scheduler(plan, &playbook), &requests);
+        let (options, scheduler, requests) =
+            (&options, scheduler(plan, &stored.plan, &plays), &requests);
         let engine =
             scope.spawn(move || tokendyno_engine::run(options, scheduler, requests, &mut relay));
         let watched = watch.until_over(records, order.progress);
@@ -95,19 +104,21 @@ fn engine_options(plan: &Plan, endpoints: Vec<Endpoint>) -> Options {
     }
 }
 
-fn scheduler<'a>(plan: &Plan, playbook: &'a Playbook) -> Scheduler<'a> {
-    let rules = rules(plan);
-    match plan.pacing {
-        Pacing::ClosedLoop { .. } => Scheduler::new(playbook, rules),
-        Pacing::Timestamps { .. } => {
-            Scheduler::with_arrivals(playbook, rules, Box::new(playbook.arrivals().into_iter()))
-        }
-        Pacing::Rate(rate) => Scheduler::with_arrivals(
-            playbook,
-            rules,
-            Box::new(tokendyno_workload::arrivals(rate, plan.stop, plan.seed)),
-        ),
-    }
+/// Arrivals are those of the `whole` plan, of which each rank takes its own.
+fn scheduler<'a>(
+    plan: &Plan,
+    whole: &Plan,
+    plays @ &OwnPlays(playbook, share): &'a OwnPlays,
+) -> Scheduler<'a> {
+    let arrivals: tokendyno_schedule::Arrivals = match whole.pacing {
+        Pacing::ClosedLoop { .. } => return Scheduler::new(plays, rules(plan)),
+        Pacing::Timestamps { .. } => Box::new(playbook.arrivals().into_iter()),
+        Pacing::Rate(rate) => Box::new(tokendyno_workload::arrivals(rate, whole.stop, whole.seed)),
+    };
+    let own = arrivals
+        .zip(playbook.first_measured_play()..)
+        .filter_map(move |(time, play)| share.has(play).then_some(time));
+    Scheduler::with_arrivals(plays, rules(plan), Box::new(own))
 }
 
 fn rules(plan: &Plan) -> Rules {

@@ -87,3 +87,18 @@ pub fn exit_for(summary: &Summary) -> Exit {
         (_, false) => Exit::Failed,
     }
 }
+
+/// Once `--overwrite` has put another kind of result in a folder, `report` must not find the old one.
+pub fn forget_other_results(folder: &std::path::Path, own: &str) -> std::io::Result<()> {
+    let kinds = [
+        &["plan.json", "summary.json", "ranks.json"][..],
+        &["sweep.json", "sweep_summary.json", "sweep_summary.csv"],
+        &["gate.json"],
+        &["eval.json", "score.json"],
+    ];
+    let others = kinds.into_iter().filter(|files| files[0] != own).flatten();
+    others
+        .map(|name| folder.join(name))
+        .filter(|file| file.is_file())
+        .try_for_each(std::fs::remove_file)
+}

@@ -11,8 +11,12 @@ use tokendyno_tokenizer::Chat;
 use tokendyno_wire::{HttpRequest, Particulars, RequestWriter};
 use tokendyno_workload::{Playbook, Prompt, RequestInfo, TraceInfo};
 
+use crate::ranks::{OwnPlays, Share};
+
 pub struct PlannedRequests<'a> {
     playbook: &'a Playbook,
+    /// The engine numbers only this rank's plays.
+    share: Share,
     plan: &'a Plan,
     writer: RequestWriter<'a>,
     saved: Option<Mutex<LogWriter>>,
@@ -20,13 +24,14 @@ pub struct PlannedRequests<'a> {
 
 impl<'a> PlannedRequests<'a> {
     pub fn new(
-        playbook: &'a Playbook,
+        &OwnPlays(playbook, share): &OwnPlays<'a>,
         plan: &'a Plan,
         secrets: &Secrets,
         saved: Option<LogWriter>,
     ) -> Self {
         Self {
             playbook,
+            share,
             plan,
             writer: RequestWriter::new(&plan.target, secrets),
             saved: saved.map(Mutex::new),
@@ -97,9 +102,10 @@ impl<'a> PlannedRequests<'a> {
 
 impl Requests for PlannedRequests<'_> {
     fn build(&self, id: RequestId) -> Result<(Request, HttpRequest), BuildError> {
+        let (server, id) = (self.server(id), self.share.request(id));
         let (info, prompt) =
             (self.playbook.info(id), self.playbook.prompt(id, self.plan.target.api)?);
-        let (model, server) = (info.model % self.plan.target.models.len() as u32, self.server(id));
+        let model = info.model % self.plan.target.models.len() as u32;
         let (request_id, given) =
             (self.request_id(id, &info), info.verbatim.map(|own| &own.fields));
         let with_ids = prompt.ids.as_ref().map(|ids| {
@@ -142,6 +148,7 @@ impl Requests for PlannedRequests<'_> {
     }
 
     fn approximate_bytes(&self, id: RequestId) -> Option<usize> {
+        let id = self.share.request(id);
         let info = self.playbook.info(id);
         let awaits_reply = info.turn > 0 && self.playbook.quotes_replies(id.play);
         (!awaits_reply).then(|| self.playbook.pool().bytes_for(info.input_tokens))
@@ -149,17 +156,17 @@ impl Requests for PlannedRequests<'_> {
 
     /// A play keeps to one server, which has its cache.
     fn server(&self, id: RequestId) -> usize {
-        (id.play % (1 + self.plan.target.more_urls.len() as u64)) as usize
+        (self.share.play(id.play) % (1 + self.plan.target.more_urls.len() as u64)) as usize
     }
 
     fn heard(&self, id: RequestId, record: &Record) {
         if let (Outcome::Succeeded, Some(text)) = (&record.outcome, &record.reply.text) {
-            self.playbook.hear(id, &text.answer);
+            self.playbook.hear(self.share.request(id), &text.answer);
         }
     }
 
     fn retire(&self, play: u64) {
-        self.playbook.forget(play);
+        self.playbook.forget(self.share.play(play));
     }
 }
 

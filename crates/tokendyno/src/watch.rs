@@ -14,6 +14,7 @@ use tokendyno_scrape::Scraper;
 
 use crate::PROCESS_START;
 use crate::profiler::Profiler;
+use crate::ranks::{Meeting, Stage};
 use crate::recorder::Recorder;
 
 /// How often records reach the operating system. Batches spare a wake-up for each.
@@ -41,6 +42,7 @@ pub struct Relay<'a> {
     pub records: Sender<Record>,
     pub scraper: Option<&'a Scraper>,
     pub profiler: &'a Profiler,
+    pub meeting: Option<&'a Meeting>,
     pub watcher: thread::Thread,
 }
 
@@ -58,10 +60,15 @@ impl Observer for Relay<'_> {
 
     fn before_measuring(&mut self) {
         self.profiler.start();
+        // Should rank 0 be gone, this rank's share is still worth measuring.
+        let _ = self
+            .meeting
+            .map(|meeting| meeting.gather(Stage::Warm).and_then(|_| meeting.leave(Stage::Warm)));
     }
 
     fn measuring(&mut self, at: Duration) {
         self.shared.measuring.get_or_init(|| at);
+        self.meeting.iter().for_each(|meeting| meeting.update(|own| own.stage = Stage::Measuring));
         self.scraper.filter(|_| !at.is_zero()).into_iter().for_each(Scraper::scrape_now);
     }
 

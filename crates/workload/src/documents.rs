@@ -36,6 +36,20 @@ pub(crate) fn trace_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(files)
 }
 
+/// One row, with nothing after it. An error starts with the field's path.
+pub(crate) fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    let mut parser = serde_json::Deserializer::from_slice(json);
+    let row = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
+        format!("{}; correct the row", error.to_string().replace("line 1 column", "column"))
+    })?;
+    parser.end().map(|()| row).map_err(|error| {
+        format!(
+            "more follows the row at column {}; give each row a line of its own",
+            error.column()
+        )
+    })
+}
+
 fn has_extension(path: &Path, any_of: &[&str]) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let name = name.trim_end_matches(".gz").trim_end_matches(".zst");

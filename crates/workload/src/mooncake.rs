@@ -242,14 +242,7 @@ impl Reader<'_> {
     fn row(&mut self, json: &[u8]) -> Result<(Option<String>, Row), String> {
         let renamed = self.renamed(json);
         let json = renamed.as_deref().unwrap_or(json);
-        let fields: Fields =
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json))
-                .map_err(|error| {
-                    format!(
-                        "{}; correct the row",
-                        error.to_string().replace("line 1 column", "column")
-                    )
-                })?;
+        let fields: Fields = crate::documents::parse(json)?;
         if self.rows as usize == MAX_ROWS {
             return Err(format!("there are over {MAX_ROWS} rows; give fewer"));
         }

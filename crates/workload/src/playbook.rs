@@ -169,6 +169,10 @@ impl Playbook {
         play.checked_sub(self.warmup_plays)
     }
 
+    pub fn first_measured_play(&self) -> u64 {
+        self.warmup_plays
+    }
+
     pub fn dataset(&self) -> &Dataset {
         &self.dataset
     }

@@ -148,10 +148,7 @@ impl PromptList {
 
 /// Absent for a conversation that has no answer.
 fn entry(json: &[u8], settings: &PromptFile) -> Result<Option<Entry>, String> {
-    let fields: Fields =
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json)).map_err(
-            |error| format!("{}; correct it", error.to_string().replace("line 1 column", "column")),
-        )?;
+    let fields: Fields = crate::documents::parse(json)?;
     let mut earlier = fields.messages.filter(|_| fields.prompt.is_none()).unwrap_or_default();
     let last = earlier.pop_if(|last| last.role == Role::User).map(|last| last.content);
     if last.is_none() && !earlier.is_empty() {

@@ -117,6 +117,11 @@ impl Case {
                 .fault(&[&name], "it has no dataset_path; give a folder, or an id on ModelScope")
                 .into());
         }
+        anyhow::ensure!(
+            case.threshold() >= 0.0,
+            file.fault(&[&name, "threshold"], "it is below 0, so nothing could pass; correct it")
+        );
+        warnings.extend(case.task().err().map(|error| format!("{name} cannot run: {error}")));
         if case.case_type == CaseType::Accuracy && case.request_rate >= Some(MIN_RATE) {
             warnings.push(format!(
                 "{name}: request_rate has no effect on an accuracy case, as in the original."

@@ -61,6 +61,14 @@ pub struct Output {
 }
 
 impl Flags {
+    pub fn command(dialect: Dialect) -> clap::Command {
+        use clap::CommandFactory;
+        match dialect {
+            Dialect::InferenceX => inferencex::Flags::command(),
+            Dialect::Vllm => vllm::Flags::command(),
+        }
+    }
+
     pub fn read(dialect: Dialect, arguments: &[OsString]) -> Result<Self, clap::Error> {
         // vLLM takes `_` for `-` in a flag's name.
         let spelled = arguments.iter().map(|argument| {

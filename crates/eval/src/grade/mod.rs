@@ -39,6 +39,8 @@ pub enum Reasoning {
 pub enum Extraction {
     Number,
     Letter,
+    /// A letter, where A is yes and B is no.
+    YesOrNo,
     Boxed,
     Whole,
     /// A match of a regular expression, or its first group.
@@ -100,6 +102,10 @@ impl Grader {
         let found = match &self.extract {
             Extraction::Number => numbers::final_answer(text),
             Extraction::Letter => letter(text),
+            Extraction::YesOrNo => letter(text).or_else(|| {
+                let word = matches(r"(?i)(?:answer(?:\s+is)?\W*|^\W*)(yes|no)\b", text).pop()?;
+                Some(if word.eq_ignore_ascii_case("yes") { "A" } else { "B" }.into())
+            }),
             Extraction::Boxed => last_boxed(text).map(|own| own.trim().into()),
             Extraction::Whole => Some(text.trim().into()),
             Extraction::First(source) => matches(source, text).into_iter().next(),
@@ -187,9 +193,10 @@ impl Reasoning {
 
 fn letter(text: &str) -> Option<String> {
     // "a" and "I" are also words, so they count only at the end of a line.
-    const STATED: &str = r"(?m)(?:(?i:answer|答案)(?:\s+is|是)?(?:\s+(?i:option))?|\\boxed)(?:\\text\w*|[\W_])*?(?-u:\b)(?:([A-H])(?-u:\b)|([A-Ja-j])[^\w\n]*$)";
+    const STATED: &str = r"(?m)(?:(?i:answer|答案)(?:\s+is|是)?(?:\s+(?i:option))?|\\boxed)(?:\\text\w*|[\W_])*?(?-u:\b)(?:([A-H]\W+(?:or|and)\W+[A-H]|[A-H])(?-u:\b)|([A-Ja-j])[^\w\n]*$)";
     let found = matches(STATED, text)
         .pop()
+        .or_else(|| matches(r"(?i:option)\W+([A-J])\W+is (?:the )?correct", text).pop())
         .or_else(|| matches(r"^\W*([A-J])(?:[.):]|\W*$)", text.trim().lines().last()?).pop());
     found.map(|own| own.to_uppercase())
 }

@@ -7,13 +7,15 @@ const NUMBER: &str = r"(?:^|[^\w)])(-(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:/\d+)?
 
 /// The number that the reply states as its answer or, failing that, its last.
 pub(super) fn final_answer(text: &str) -> Option<String> {
-    let marks = compiled(r"####|\\boxed\{|(?i:answer|答案)[\s*_]*(?:is\b|是|[:：=])");
+    // A box holds the whole answer, so a number within an expression is not it.
+    if let Some(boxed) = last_boxed(text).filter(|_| text.rfind("####") < text.rfind(r"\boxed{")) {
+        return Some(only_number(boxed.rsplit('=').next()?).unwrap_or_else(|| boxed.into()));
+    }
+    let marks = compiled(r"####|(?i:answer|答案)[\s*_]*(?:is\b|是|[:：=])");
     let starts = Vec::from_iter(marks.find_iter(text));
     let stated = starts.iter().rev().take(8).find_map(|mark| {
-        let line = match mark.as_str() {
-            r"\boxed{" => last_boxed(&text[mark.start()..])?,
-            _ => text[mark.end()..].lines().find(|line| line.chars().any(char::is_alphanumeric))?,
-        };
+        let line =
+            text[mark.end()..].lines().find(|line| line.chars().any(char::is_alphanumeric))?;
         // Four hashes also open a heading, such as "#### Step 2".
         let is_heading = mark.as_str() == "####"
             && line.trim_start_matches([' ', '*']).starts_with(char::is_alphabetic);
@@ -23,9 +25,17 @@ pub(super) fn final_answer(text: &str) -> Option<String> {
 }
 
 pub(super) fn value(text: &str) -> Option<f64> {
-    let [number] = &numbers(text)[..] else { return None };
+    let number = &only_number(text)?;
     let (above, below) = number.split_once('/').unwrap_or((number, "1"));
     Some(above.parse::<f64>().ok()? / below.parse::<f64>().ok()?).filter(|value| value.is_finite())
+}
+
+/// If, apart from units and type styles, `text` is one number.
+fn only_number(text: &str) -> Option<String> {
+    let text = replace(r"\^\{?\\circ\}?|\\(?:text|math|mbox)\w*", text, " ");
+    let is_plain =
+        matches(r"\\[a-zA-Z]+|[\^!+*×√π]", &replace(r"\\[dt]?frac|,\\!", &text, "")).is_empty();
+    <[String; 1]>::try_from(numbers(&text)).ok().filter(|_| is_plain).map(|[number]| number)
 }
 
 fn numbers(text: &str) -> Vec<String> {

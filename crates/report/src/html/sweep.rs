@@ -11,7 +11,7 @@ use crate::{counted, figure};
 #[rustfmt::skip]
 const COLUMNS: [(&str, &str, f64); 13] = [
     ("OK", "succeeded", 1.0), ("Failed", "failed", 1.0), ("Output tok/s", "output_tokens_per_s", 1.0),
-    ("± 95%", "output_tokens_per_s_error", 1.0), ("Tok/s/GPU", "total_tokens_per_s_per_gpu", 1.0), ("Tok/s/user", "interactivity_p50", 1.0),
+    ("± 95%", "output_tokens_per_s_error", 1.0), ("In+out/GPU", "total_tokens_per_s_per_gpu", 1.0), ("Tok/s/user", "interactivity_p50", 1.0),
     ("TTFT p50", "ttft_p50_ms", 1.0), ("TTFT p99", "ttft_p99_ms", 1.0), ("TPOT p50", "tpot_p50_ms", 1.0), ("Hits, %", "cache_hit_rate", 100.0),
     ("Good, %", "goodput_share", 100.0), ("Price/1M", "price_per_million_output_tokens", 1.0), ("J/out token", "joules_per_output_token", 1.0),
 ];
@@ -34,6 +34,12 @@ fn items<'a>(summary: &'a Value, key: &str) -> &'a [Value] {
     summary[key].as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Other points would put a broken server on the frontier.
+fn is_sound(row: &Value) -> bool {
+    row["status"] == "passed"
+        || row["status"] == "failed" && row["failed"] == 0 && row["succeeded"].as_u64() > Some(0)
+}
+
 /// Points that differ only in their load, by that load.
 pub(super) struct Lines<'a> {
     lines: Vec<(String, Vec<Cell<'a>>)>,
@@ -47,7 +53,7 @@ impl<'a> Lines<'a> {
         let rows = Vec::from_iter(sweeps.iter().flat_map(|(prefix, summary)| {
             items(summary, "points")
                 .iter()
-                .filter(|row| row["succeeded"].as_u64() > Some(0))
+                .filter(|row| is_sound(row))
                 .map(move |row| (*prefix, row))
         }));
         let load =
@@ -212,14 +218,16 @@ pub fn sweep_page(summary: &Value, name: &str) -> Page {
         })
     }));
     (summary["simulated"] == true).then(|| page.warning(SIMULATED));
-    rows.iter().filter(|row| row["cause"] != "" && row["status"] != "skipped").take(20).for_each(
-        |row| {
-            page.warning((
-                &format!("{}: {}.", text(row, "point"), text(row, "cause")),
-                "The same command measures a point without data again.",
-            ))
-        },
+    let troubled = Vec::from_iter(
+        rows.iter()
+            .filter(|row| row["cause"] != "" && row["status"] != "skipped" && !is_sound(row)),
     );
+    for alike in
+        troubled.chunk_by(|a, b| a["status"] == b["status"] && a["series"] == b["series"]).take(8)
+    {
+        let names = Vec::from_iter(alike.iter().map(|row| text(row, "point"))).join(", ");
+        page.warning((&format!("{names}: {}.", text(alike[0], "cause")), "The charts leave such points out. The same command tries again those that were cut short."));
+    }
     for warning in items(summary, "warnings") {
         let places = items(warning, "points");
         let others = if places.len() > 1 {

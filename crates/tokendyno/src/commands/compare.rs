@@ -70,7 +70,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
                 + &flags.out.as_deref().map(output::places).unwrap_or_default()
         }
     });
-    Ok(Exit::of(result.passed))
+    Ok(if result.conclusive { Exit::of(result.passed) } else { Exit::Refused })
 }
 
 /// For a sweep, also its summary.

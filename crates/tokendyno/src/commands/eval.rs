@@ -176,10 +176,10 @@ fn grade_again(flags: &Flags, task: Task, folder: &Path) -> Result<Exit> {
 pub fn publish(out: &Path, graded: &Graded, as_json: bool) -> Result<Exit> {
     let (run, Graded { definition, scores, .. }) = (RunDirectory::open(out)?, graded);
     let (plan, mut summary) = (run.plan()?, tokendyno_analysis::summarize(&run)?);
-    // An evaluation is as long as its questions, so nothing could mend these.
+    // The other warnings are about a measurement of speed, and name flags that only `run` has.
     summary
         .warnings
-        .retain(|own| ![WarningKind::FewSamples, WarningKind::NoSteadyState].contains(&own.kind));
+        .retain(|own| [WarningKind::InputMismatch, WarningKind::LongOutputs].contains(&own.kind));
     output::store(&run, &summary, Some(scores))?;
     let theirs = match definition.protocol {
         _ if scores.scores[0].unasked > 0 => String::new(),
@@ -198,7 +198,13 @@ pub fn publish(out: &Path, graded: &Graded, as_json: bool) -> Result<Exit> {
         false => {
             let figures = render_summary(&plan, &summary);
             let figures = figures.rsplit_once("Verdict").map_or(&*figures, |(before, _)| before);
-            format!("{figures}\n{}{theirs}{}", render_scores(scores), output::places(out))
+            let attempts = EvalFolder(out.into()).attempts().count();
+            let scope = if attempts > 1 {
+                format!("{:<12}Those figures are of the first of {attempts} attempts.\n", "Note")
+            } else {
+                String::new()
+            };
+            format!("{figures}{scope}\n{}{theirs}{}", render_scores(scores), output::places(out))
         }
     });
     Ok(Exit::of(scores.passed))

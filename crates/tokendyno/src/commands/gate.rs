@@ -53,6 +53,13 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
         });
         return Ok(Exit::Passed);
     }
+    let result =
+        flags.output.out.as_ref().and_then(|out| out.join("gate.json").canonicalize().ok());
+    anyhow::ensure!(
+        result != Some(flags.file.canonicalize()?),
+        "the result would replace {}; choose another --out",
+        flags.file.display()
+    );
     let datasets = Datasets::new(&flags.file, flags.data.clone(), flags.stand_in)?;
     let name = flags.file.file_name().unwrap_or_default().to_string_lossy();
     Gate::check(&file, flags.server.order(&flags.output)?, datasets)?.run(&name, flags.output.json)

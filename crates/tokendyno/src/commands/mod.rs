@@ -5,6 +5,7 @@ pub mod compare;
 pub mod demo;
 pub mod eval;
 pub mod gate;
+pub mod manual;
 pub mod profile;
 pub mod report;
 pub mod run;
@@ -50,6 +51,7 @@ impl OutputFlags {
 
     fn carry_out(&self, order: &Order) -> Result<Exit> {
         let Measured { run, trouble } = measure::measure(order, preflight::prepare(order)?)?;
+        output::forget_other_results(run.path(), "plan.json")?;
         let published = output::summarize(&run)
             .and_then(|summary| output::print(&run, &summary, self.json).map(|()| summary));
         Ok(trouble.map_or(published, Err).map(|summary| output::exit_for(&summary)).unwrap_or_else(

@@ -42,7 +42,18 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
         "GPUs and prices can be given here for one run only; give them to `sweep`, which keeps its points"
     );
     let (runs, exit) = if Table::is_in(folder) {
-        let table = Table::read(folder)?;
+        let mut table = Table::read(folder)?;
+        // A kill leaves its point with records, and no report.
+        for ((_, run), cells) in table.runs(folder).into_iter().zip(&mut table.points) {
+            if let Some(run) =
+                run.filter(|_| cells.get("status").is_some_and(|own| own == "pending"))
+            {
+                cells.extend([
+                    ("status".into(), "interrupted".into()),
+                    ("succeeded".into(), output::summarize(&run)?.requests.succeeded.into()),
+                ]);
+            }
+        }
         table.write(folder)?;
         output::result(&if flags.json {
             table.json()
@@ -70,7 +81,8 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
             Exit::of(result.passed),
         )
     } else if is_run {
-        let run = RunDirectory::open(folder)?;
+        let run = tokendyno_record::Attempt::read(folder)?
+            .map_or_else(|| RunDirectory::open(folder), |ranks| ranks.merge(folder))?;
         let (mut summary, hardware) =
             (tokendyno_analysis::summarize(&run)?, flags.hardware.over(run.plan()?.plan.hardware));
         hardware.fault().map_or(Ok(()), |fault| Err(anyhow!(fault)))?;

@@ -22,7 +22,7 @@ use crate::sweep::folder::{self, Folder};
 use crate::sweep::search::{Load, Search};
 use crate::{Exit, output, signals};
 
-const SWEEP_HELP: &str = "\
+pub const SWEEP_HELP: &str = "\
 Measure many points; the same command again resumes
 
 --concurrency, --rate, --input-tokens and --output-tokens take lists. A file can also start servers.
@@ -32,7 +32,7 @@ Examples:
   tokendyno sweep examples/offloading.yaml --out sweeps/offloading
   tokendyno sweep --url http://127.0.0.1:8000 --search rate --goodput ttft:500ms,tpot:30ms";
 
-const CHECK_HELP: &str = "\
+pub const CHECK_HELP: &str = "\
 Run preflight alone, for anything that `run` or `sweep` takes
 
 Examples:
@@ -63,6 +63,10 @@ struct Flags {
     /// Check all that needs no server, and stop
     #[arg(long, visible_alias = "dry-run", help_heading = "Preflight")]
     offline: bool,
+}
+
+pub fn command(name: &'static str, help: &'static str) -> clap::Command {
+    Flags::command().name(name).about(help).long_about(None)
 }
 
 fn range(text: &str) -> Result<(f64, f64), &'static str> {
@@ -111,7 +115,7 @@ fn read(
     built_in: Option<&Document>,
 ) -> Result<Request> {
     let (arguments, given) = take_axes(arguments)?;
-    let command = Flags::command().name(name).about(help).long_about(None);
+    let command = command(name, help);
     let flags = Flags::from_arg_matches(&command.get_matches_from(&arguments))?;
     let (mut file, mut base) = built_in
         .map(SweepFile::of)
@@ -208,7 +212,7 @@ pub fn sweep_with(arguments: &[OsString], built_in: Option<&Document>) -> Result
     } else {
         format!("\n{}\n{}", table.render(), output::places(&out))
     });
-    if exit != Exit::Passed {
+    if table.points.iter().any(|cells| cells["status"] != "passed" && cells["status"] != "failed") {
         output::status(&format!(
             "To measure what is missing, run the same command with --out {place}"
         ));

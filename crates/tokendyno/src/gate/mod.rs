@@ -3,7 +3,6 @@
 mod case;
 mod datasets;
 
-use std::fs;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -74,13 +73,7 @@ impl<'a> Gate<'a> {
     pub fn run(mut self, name: &str, as_json: bool) -> Result<Exit> {
         let out = self.order.out.clone();
         let _lock = tokendyno_files::lock_folder(&out, ".gate.lock", "gate")?;
-        if out.join("gate.json").exists() {
-            ["cases", "outputs", "benchmark_results"]
-                .iter()
-                .map(|old| out.join(old))
-                .filter(|old| old.exists())
-                .try_for_each(fs::remove_dir_all)?;
-        }
+        output::forget_other_results(&out, "")?;
         signals::catch()?;
         let version = tokendyno_http::Server::of(
             &self.order.plan.target.url,

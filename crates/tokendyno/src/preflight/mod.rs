@@ -55,6 +55,10 @@ pub struct Order {
     pub progress: Progress,
     /// The plan and the checklist are printed before the load.
     pub announces: bool,
+    /// Absent: a new one.
+    pub salt: Option<u64>,
+    /// Only for one rank of several.
+    pub meeting: Option<Arc<crate::ranks::Meeting>>,
 }
 
 impl Order {
@@ -75,6 +79,8 @@ impl Order {
             overwrite: false,
             progress: Progress::Auto,
             announces: true,
+            salt: None,
+            meeting: None,
         }
     }
 }
@@ -155,7 +161,7 @@ pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checkli
         list.warn("dataset", dataset.notes());
     }
     machine::check(order, &plan, &mut list);
-    let salt: u64 = rand::random();
+    let salt = order.salt.unwrap_or_else(rand::random);
     let playbook = dataset.zip(pool).and_then(|(dataset, pool)| {
         list.require("plan", Playbook::for_plan(dataset, pool, &plan, salt))
     });
@@ -182,6 +188,7 @@ pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checkli
         findings: Vec::new(),
         scenario: order.scenario.clone(),
         checks: Vec::new(),
+        ranks: None,
         plan,
     };
     list.warn(

@@ -125,13 +125,17 @@ impl<'a> Driver<'a> {
             let mut passed = true;
             for repeat in 1..=self.sweep.repeats {
                 let point = Point { repeat, ..cell.at(search.over, load) };
-                let row = self.earlier(point).unwrap_or_else(|| self.attempt(point, "of a search"));
-                passed &= row
-                    .summary
-                    .as_ref()
-                    .and_then(|own| own.goodput)
-                    .is_some_and(|good| good.share >= search.attainment)
-                    && row.status == Status::Passed;
+                let mut row =
+                    self.earlier(point).unwrap_or_else(|| self.attempt(point, "of a search"));
+                let met =
+                    row.summary.as_ref().and_then(|own| own.goodput).map_or(0.0, |good| good.share);
+                if row.status == Status::Passed && met < search.attainment {
+                    (row.status, row.cause) = (
+                        Status::Failed,
+                        format!("only {:.1}% of requests met the limits", met * 100.0),
+                    );
+                }
+                passed &= row.status == Status::Passed;
                 // A load that was never applied says nothing of the capacity.
                 is_complete &= row.summary.is_some() && row.status != Status::Interrupted;
                 self.rows.push(row);
@@ -238,6 +242,7 @@ impl<'a> Driver<'a> {
         let death =
             self.server.take_if(|server| server.has_ended.load(Relaxed) && trouble.is_none());
         let death = death.map(|server| {
+            let _ = std::fs::write(run.path().join(super::folder::CUT_SHORT), "");
             Trouble::new("server", format!("the server ended: {}", server.last_words()))
         });
         let trouble = death.or(trouble.map(|error| Trouble::new("folder", error)));

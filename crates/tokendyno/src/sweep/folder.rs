@@ -9,7 +9,9 @@ use tokendyno_files::write_file;
 use tokendyno_record::{Ending, FORMAT_VERSION, RunDirectory};
 
 const DEFINITION: &str = "sweep.json";
-const FOLDERS: [&str; 3] = ["points", "attempts", "servers"];
+const FOLDERS: [&str; 2] = ["points", "attempts"];
+/// In the folder of a point whose server ended under it.
+pub const CUT_SHORT: &str = "server-ended";
 const MAX_DIFFERENCES: usize = 10;
 
 pub struct Folder {
@@ -55,12 +57,17 @@ impl Folder {
             File::options().create(true).append(true).open(path.join(".servers.lock"))?;
         let _ = servers_lock.lock();
         if overwrite {
-            FOLDERS
-                .iter()
-                .map(|name| path.join(name))
-                .filter(|old| old.exists())
+            // Only what a sweep wrote, since the folder may be the user's own.
+            let entries =
+                FOLDERS.iter().flat_map(|name| fs::read_dir(path.join(name))).flatten().flatten();
+            entries
+                .map(|entry| entry.path())
+                .filter(|old| RunDirectory::open(old).is_ok())
                 .try_for_each(fs::remove_dir_all)?;
-        } else if let Some(stored) = stored(path)? {
+            crate::output::forget_other_results(path, DEFINITION)?;
+        } else if let Some(stored) =
+            stored(path)?.filter(|_| FOLDERS.iter().any(|name| path.join(name).exists()))
+        {
             let mut changes = tokendyno_plan::differences(&stored["definition"], definition);
             changes.truncate(MAX_DIFFERENCES);
             ensure!(
@@ -83,7 +90,9 @@ impl Folder {
 
     /// The point's run, if it reached an end that measuring again would not change.
     pub fn finished(&self, name: &str) -> Option<RunDirectory> {
-        let run = RunDirectory::open(&self.point(name)).ok()?;
+        let run = RunDirectory::open(&self.point(name))
+            .ok()
+            .filter(|run| !run.path().join(CUT_SHORT).exists())?;
         matches!(run.facts().ok()??.end?.ending, Ending::Completed | Ending::TooManyFailures)
             .then_some(run)
     }

@@ -102,7 +102,13 @@ impl Sweep {
                 if over == Load::Rate { rate } else { concurrency }.is_empty(),
                 "a search chooses its own loads; leave out their list"
             );
-            let goals = self.order(self.cells()[0].at(over, to))?.plan.goals;
+            let tokendyno_plan::Plan { goals, stop, .. } =
+                self.order(self.cells()[0].at(over, to))?.plan;
+            let count = stop.requests.or(stop.plays).map_or(f64::MAX, |own| own.get() as f64);
+            ensure!(
+                over == Load::Rate || count >= to,
+                "{count} requests cannot fill {to} lanes; give --duration, more --requests, or a lower --search-range"
+            );
             ensure!(
                 goals != Default::default(),
                 "a search needs latency limits; give them with --goodput"

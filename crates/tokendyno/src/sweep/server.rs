@@ -24,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const USUAL_READY_TIMEOUT: Duration = Duration::from_secs(1800);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(300);
 const RESET_TIMEOUT: Duration = Duration::from_secs(10);
-const LOG_TAIL_BYTES: i64 = 600;
+const LOG_TAIL_BYTES: i64 = 1500;
 
 /// It is stopped when this is dropped.
 pub struct Started {
@@ -142,7 +142,12 @@ impl Started {
         });
         let text = String::from_utf8_lossy(&tail);
         let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        format!("{} (see {})", lines[lines.len().saturating_sub(2)..].join(" "), self.log.display())
+        let (earlier, last) = lines.split_at(lines.len().saturating_sub(2));
+        let error = earlier
+            .iter()
+            .rfind(|line| line.to_lowercase().contains("error"))
+            .map(|line| format!("{line} … "));
+        format!("{}{} (see {})", error.unwrap_or_default(), last.join(" "), self.log.display())
     }
 }
 

@@ -180,12 +180,8 @@ simulated: measured.iter().any(|own| own.1.simulated),
         Ok(tokendyno_record::read_versioned(&folder.join(FILE))?)
     }
 
-    /// The points that were tried, by their names without the repeat, and their runs if they have any.
+    /// The points, by their names without the repeat, and their runs if they have any.
     pub fn runs(&self, folder: &Path) -> Vec<(String, Option<RunDirectory>)> {
-        let tried = self
-            .points
-            .iter()
-            .filter(|cells| cells.get("status").is_some_and(|own| own != "pending"));
         let run = |cells: &Map<String, Value>| {
             let name = cells.get("point")?.as_str()?;
             let first = name
@@ -197,7 +193,7 @@ simulated: measured.iter().any(|own| own.1.simulated),
                 RunDirectory::open(&folder.join("points").join(name)).ok(),
             ))
         };
-        tried.filter_map(run).collect()
+        self.points.iter().filter_map(run).collect()
     }
 
     pub fn has_passed(&self) -> bool {
@@ -238,13 +234,14 @@ simulated: measured.iter().any(|own| own.1.simulated),
     }
 
     pub fn render(&self) -> String {
-        const COLUMNS: [(&str, &str, f64); 6] = [
+        const COLUMNS: [(&str, &str, f64); 7] = [
             ("req/s", "requests_per_s", 1.0),
             ("out tok/s", "output_tokens_per_s", 1.0),
-            ("tok/s/GPU", "total_tokens_per_s_per_gpu", 1.0),
+            ("in+out/GPU", "total_tokens_per_s_per_gpu", 1.0),
             ("tok/s/user", "interactivity_p50", 1.0),
             ("TTFT p50", "ttft_p50_ms", 1.0),
             ("hits, %", "cache_hit_rate", 100.0),
+            ("good, %", "goodput_share", 100.0),
         ];
 
         let text =
@@ -253,7 +250,9 @@ simulated: measured.iter().any(|own| own.1.simulated),
             self.points.iter().map(|cells| text(cells, "point").len()).max().unwrap_or(0).max(5);
         let columns: Vec<_> = COLUMNS
             .into_iter()
-            .filter(|(_, key, _)| self.points.iter().any(|cells| !cells[*key].is_null()))
+            .filter(|(_, key, _)| {
+                self.points.iter().any(|cells| !cells.get(*key).is_none_or(Value::is_null))
+            })
             .collect();
         let mut lines = vec![
             format!("{:<width$}  {:<11}", "Point", "Status")
@@ -287,7 +286,7 @@ simulated: measured.iter().any(|own| own.1.simulated),
         lines.extend(doubts.map(|own| {
             printable(&format!(
                 "Warning, at {}: {}",
-                own["points"],
+                own["points"].to_string().replace(['[', ']', '"'], ""),
                 own["message"].as_str().unwrap_or_default()
             ))
         }));

@@ -12,20 +12,13 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
-    self, Printed, Run, Running, Sim, assert_mentions, finish, text, tokendyno, warning_kinds,
+    self, Printed, Run, Running, Sim, assert_mentions, copy_of, finish, text, tokendyno,
+    warning_kinds,
 };
 
 /// A run directory as that version of the format was released. These files never change.
 pub fn fixture(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/run-v{version}"))
-}
-
-fn copy_of(run: &Path) -> TempDir {
-    let copy = TempDir::new().unwrap();
-    for file in fs::read_dir(run).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
-    }
-    copy
 }
 
 fn edit(path: &Path, change: impl FnOnce(String) -> String) {
@@ -63,6 +56,22 @@ fn every_released_format_gives_the_figures_that_it_gave() {
             assert_keeps(&new[part], &old[part], part);
         }
     }
+}
+
+#[test]
+fn a_released_sweep_opens_resumes_and_compares() {
+    let old = fixture(1).with_file_name("sweep-v1");
+    let copy = copy_of(&old);
+    assert_eq!(finish(tokendyno("compare").arg(&old).arg(copy.path())).code, Some(0));
+    assert_keeps(&reported(copy.path()), &support::json(&old.join("sweep_summary.json")), "");
+    let resumed =
+        finish(tokendyno("sweep").arg(old.with_extension("yaml")).arg("--out").arg(copy.path()));
+    assert_eq!((resumed.code, &*resumed.stderr), (Some(0), ""));
+    assert_keeps(
+        &reported(copy.path())["points"][1],
+        &support::json(&old.join("sweep_summary.json"))["points"][1],
+        "",
+    );
 }
 
 #[test]

@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::thread::sleep;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Printed, Running, Sim, assert_mentions, finish, json, text, tokendyno};
+use crate::support::{
+    Printed, Running, Sim, assert_mentions, finish, json, text, tokendyno, wait_for,
+};
 
 const PLAN: &str = "plan: {tokenizer: builtin, workload: {kind: synthetic, input_tokens: 64, output_tokens: 4}, stop: {requests: 6}}";
 const SERVER: &str = r#"server: {command: ["{tokendyno}", sim, --port, "{port}"], gpus: 2}"#;
@@ -48,10 +48,6 @@ impl Site {
             .map(|row| row[key].clone())
             .collect()
     }
-}
-
-fn wait_for(what: impl Fn() -> bool) {
-    assert!((0..6000).any(|_| (sleep(Duration::from_millis(10)), what()).1));
 }
 
 #[test]
@@ -206,6 +202,30 @@ fn a_search_finds_the_most_lanes_that_meet_the_goals() {
     ]);
     site.sweep("--search concurrency --search-range 4..12 --goodput ttft:700ms --attainment 1", 0);
     assert_eq!(json(&site.out("sweep_summary.json"))["searches"][0]["best"], 6.0);
+}
+
+#[test]
+fn overwriting_spares_the_users_files_and_leaves_one_kind_of_result() {
+    let site = Site::with(&[PLAN, SERVER]);
+    fs::create_dir_all(site.out("servers")).unwrap();
+    fs::write(site.out("servers/mine.sh"), "").unwrap();
+    site.sweep("--overwrite", 0);
+    assert!(site.out("servers/mine.sh").exists());
+    finish(
+        Sim::start("--mode flood").run_command("--requests 3 --overwrite --out").arg(site.out("")),
+    );
+    assert_mentions(&finish(tokendyno("report").arg(site.out(""))).stdout, &["3 succeeded"]);
+}
+
+#[test]
+fn two_rows_on_one_line_and_a_search_that_cannot_fill_its_lanes_are_refused() {
+    let site = Site::with(&[PLAN, SERVER]);
+    fs::write(site.0.path().join("p.jsonl"), r#"{"prompt": "a"} {"prompt": "b"}"#).unwrap();
+    assert_mentions(&site.sweep("--prompts p.jsonl", 2).stderr, &["line 1: more follows the row"]);
+    assert_mentions(
+        &site.sweep("--search concurrency --goodput ttft:1s", 2).stderr,
+        &["6 requests cannot fill 1024 lanes"],
+    );
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! The extra suite, which needs real traces, tokenizers and captures, and the hub.
-//! See docs/testing.md.
+//! See docs/contributing.md.
 
 mod captures;
 mod hub;

@@ -1,4 +1,4 @@
-//! The extra suite that needs a real inference server. See docs/testing.md.
+//! The extra suite that needs a real inference server. See docs/contributing.md.
 
 #[path = "../support/mod.rs"]
 mod support;

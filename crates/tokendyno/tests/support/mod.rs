@@ -149,3 +149,70 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
 }
+
+/// Each request's play and body, in the order of the plays.
+pub fn prompts_sent(runs: &[PathBuf]) -> Vec<(u64, String)> {
+    let of_run = |run: &PathBuf| {
+        let (bodies, records) =
+            (json_lines(&run.join("requests.jsonl")), json_lines(&run.join("records.jsonl")));
+        let body =
+            |id: &Value| bodies.iter().find(|own| own["id"] == *id).unwrap()["body"].to_string();
+        Vec::from_iter(
+            records
+                .iter()
+                .map(|own| (own["request"]["play"].as_u64().unwrap(), body(&own["request"]["id"]))),
+        )
+    };
+    let mut all = Vec::from_iter(runs.iter().flat_map(of_run));
+    all.sort();
+    all
+}
+
+/// The ranks of `out` sent what one process sends, and the summary is that of their pooled records.
+pub fn assert_ranks_add_up(out: &Path, size: u32) {
+    let ranks = Vec::from_iter((0..size).map(|rank| out.join(format!("ranks/{rank}"))));
+    assert_eq!(prompts_sent(&ranks), prompts_sent(&[Run::of(tokendyno("run").arg(out)).path()]));
+    let records = ranks
+        .iter()
+        .flat_map(|rank| json_lines(&rank.join("records.jsonl")))
+        .filter(|own| own["request"]["phase"] == "profiling");
+    let mut times = Vec::from_iter(records.map(|own| {
+        own["times"]["ended_ns"].as_u64().unwrap() - own["times"]["sent_ns"].as_u64().unwrap()
+    }));
+    times.sort_unstable();
+    for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
+        let rank = quantile * (times.len() - 1) as f64;
+        let pooled = times[rank as usize] as f64
+            + rank.fract() * (times[rank.ceil() as usize] - times[rank as usize]) as f64;
+        assert!(
+            (json(&out.join("summary.json"))["latency_ms"]["e2e"][name].as_f64().unwrap()
+                - pooled / 1e6)
+                .abs()
+                < 1e-9
+        );
+    }
+}
+
+pub fn wait_for(what: impl Fn() -> bool) {
+    let has_come = || {
+        what() || {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            false
+        }
+    };
+    assert!((0..6000).any(|_| has_come()), "it never happened");
+}
+
+pub fn copy_of(folder: &Path) -> TempDir {
+    let copy = TempDir::new().unwrap();
+    assert!(
+        Command::new("cp")
+            .arg("-R")
+            .arg(folder.join("."))
+            .arg(copy.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    copy
+}

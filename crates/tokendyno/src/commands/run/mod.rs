@@ -11,13 +11,43 @@ pub use self::flags::Flags;
 pub use self::resolve::Base;
 use crate::Exit;
 use crate::preflight::Order;
+use crate::ranks::{Share, Spread};
 
 const FIRST_LOOK_REQUESTS: u64 = 100;
 const FIRST_LOOK_TIME: Seconds = Seconds::whole(30);
 
-pub fn execute(flags: Flags) -> Result<Exit> {
+#[derive(clap::Args)]
+#[command(next_help_heading = "Many machines")]
+pub struct RankFlags {
+    /// Be one of the ranks that srun, mpirun or an Indexed Job starts; all need the same --out
+    #[arg(long, requires = "out")]
+    distributed: bool,
+    /// How many there are; only Kubernetes does not tell
+    #[arg(long, value_name = "N", requires = "distributed", value_parser = tokendyno_plan::parse::count::<std::num::NonZeroU32>)]
+    ranks: Option<std::num::NonZeroU32>,
+    /// Go on without a rank that is silent for this long [default: 60s]
+    #[arg(long, value_name = "TIME", requires = "distributed")]
+    rank_timeout: Option<Seconds>,
+}
+
+pub fn execute(flags: Flags, ranks: &RankFlags) -> Result<Exit> {
     let base = flags.plan.as_deref().map(Base::read).transpose()?.unwrap_or_default();
-    flags.output.carry_out(&order(&flags, &base)?)
+    let order = order(&flags, &base)?;
+    if !ranks.distributed {
+        return flags.output.carry_out(&order);
+    }
+    let timeout = ranks.rank_timeout.unwrap_or(Seconds::whole(60)).get();
+    anyhow::ensure!(timeout.as_secs() >= 1, "--rank-timeout must be at least a second");
+    let share = Share::from_environment(ranks.ranks, |name| std::env::var(name).ok())?;
+    crate::ranks::run(
+        order,
+        &Spread {
+            share,
+            timeout,
+            overrides_scenario: flags.unsafe_override,
+            as_json: flags.output.json,
+        },
+    )
 }
 
 pub fn order(flags: &Flags, base: &Base) -> Result<Order> {

@@ -1,0 +1,114 @@
+//! Pools the run directories of a distributed run's ranks into one.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::directory::SCRAPES;
+use crate::{Ending, Error, Ranks, RunDirectory, RunEnd, RunFacts, StoredPlan, read_versioned};
+
+const FILE: &str = "ranks.json";
+
+/// `ranks.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    pub size: u32,
+    /// A rank's folder with another salt is from an earlier attempt.
+    pub salt: String,
+    pub skew_ns: Option<u64>,
+}
+
+impl Attempt {
+    pub fn read(folder: &Path) -> Result<Option<Self>, Error> {
+        Some(folder.join(FILE))
+            .filter(|path| path.is_file())
+            .map(|path| read_versioned(&path))
+            .transpose()
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<(), Error> {
+        RunDirectory::at(folder).replace(FILE, self)
+    }
+
+    pub fn folder_of(folder: &Path, rank: u32) -> PathBuf {
+        folder.join("ranks").join(rank.to_string())
+    }
+
+    /// Every latency stays on its own host's clock. Timelines are only moved so that their measurements begin together.
+    pub fn merge(&self, folder: &Path) -> Result<RunDirectory, Error> {
+        let (mut ranks, mut parts) =
+            (Ranks { size: self.size, skew_ns: self.skew_ns, ..Ranks::default() }, Vec::new());
+        for rank in 0..self.size {
+            let run = RunDirectory::open(&Self::folder_of(folder, rank))
+                .ok()
+                .filter(|run| run.plan().is_ok_and(|own| own.salt == self.salt));
+            match run
+                .map(|run| run.facts().map(|facts| facts.map(|own| (run, own))))
+                .transpose()?
+                .flatten()
+            {
+                Some((run, facts)) => {
+                    ranks.died.extend(facts.end.is_none().then_some(rank));
+                    parts.push((rank, run, facts));
+                }
+                None => ranks.absent.push(rank),
+            }
+        }
+        let (_, first, first_facts) =
+            parts.first().ok_or_else(|| Error::NotARun(Self::folder_of(folder, 0)))?;
+        let measuring_ns = parts.iter().filter_map(|own| own.2.measuring_ns).max();
+        let shift = |facts: &RunFacts| {
+            measuring_ns.zip(facts.measuring_ns).map_or(0, |(latest, own)| latest - own)
+        };
+        let (merged, mut writer) = RunDirectory::create_keeping(
+            folder,
+            true,
+            &StoredPlan { ranks: Some(ranks), ..first.plan()? },
+            FILE,
+        )?;
+        for (rank, run, facts) in &parts {
+            let mut records = run.records()?;
+            while let Some(mut record) = records.read()? {
+                let times = &mut record.times;
+                let known = [&mut times.sent_ns, &mut times.written_ns, &mut times.answered_ns]
+                    .into_iter()
+                    .flatten();
+                known
+                    .chain([&mut times.due_ns, &mut times.ended_ns])
+                    .for_each(|time| *time += shift(facts));
+                record.request.lane = record.request.lane * self.size + rank;
+                writer.append(&record)?;
+            }
+        }
+        writer.flush()?;
+        let scrapes = first.path().join(SCRAPES);
+        if scrapes.exists() {
+            fs::copy(&scrapes, folder.join(SCRAPES)).map_err(Error::io("copy", &scrapes))?;
+        }
+        let ends = parts.iter().filter_map(|(_, _, facts)| {
+            facts.end.clone().map(|end| RunEnd { elapsed_ns: end.elapsed_ns + shift(facts), ..end })
+        });
+        let origin = first_facts.origin_unix_ns().and_then(|own| {
+            jiff::Timestamp::from_nanosecond((own - shift(first_facts)).into()).ok()
+        });
+        let started_at = origin.map_or(first_facts.started_at.clone(), |own| own.to_string());
+        merged.write_facts(&RunFacts {
+            started_at,
+            measuring_ns,
+            end: ends.reduce(pool),
+            ..first_facts.clone()
+        })?;
+        Ok(merged)
+    }
+}
+
+fn pool(a: RunEnd, b: RunEnd) -> RunEnd {
+    RunEnd {
+        ending: if a.ending == Ending::Completed { b.ending } else { a.ending },
+        elapsed_ns: a.elapsed_ns.max(b.elapsed_ns),
+        cpu_ns: a.cpu_ns + b.cpu_ns,
+        io_thread_cpu_ns: a.io_thread_cpu_ns.max(b.io_thread_cpu_ns),
+        peak_memory_bytes: a.peak_memory_bytes.max(b.peak_memory_bytes),
+    }
+}

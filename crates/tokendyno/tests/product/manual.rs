@@ -1,0 +1,126 @@
+//! The manual's commands work, and its reference is up to date.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::evals::sums;
+use crate::support::{Sim, assert_mentions, finish, text, tokendyno};
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// The lines of a page's `sh` blocks that start with our name.
+fn commands(page: &Path) -> Vec<String> {
+    let page = text(page).replace("\\\n", " ");
+    let blocks =
+        page.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
+    blocks
+        .filter_map(|line| Some(line.strip_prefix("tokendyno ")?.split(" #").next()?.trim().into()))
+        .collect()
+}
+
+/// The same command with small numbers, and with things that are here in place of the reader's.
+fn shrunk(line: &str, url: &str) -> Vec<String> {
+    let mut words = Vec::from_iter(line.split_whitespace().map(|word| {
+        word.trim_matches('\'').replace("examples/", &format!("{}/examples/", root().display()))
+    }));
+    let small = [
+        ("--url", url),
+        ("--tokenizer", "builtin"),
+        ("--duration", "0.2"),
+        ("--benchmark-duration", "0.2"),
+        ("--requests", "64"),
+        ("--input-tokens", "32"),
+        ("--output-tokens", "2"),
+        ("--trace", "traces.jsonl"),
+        ("--search-range", "400..500"),
+        ("--base-url", url),
+        ("--model", "sim"),
+        ("--streams", "1"),
+    ];
+    for index in 1..words.len() {
+        if let Some((_, value)) = small.iter().find(|(flag, _)| *flag == words[index - 1]) {
+            words[index] = value.to_string();
+        }
+    }
+    let added = match &*words[0] {
+        "eval" if !line.contains("--grade") => "--data .".into(),
+        "gate" if !line.contains("--url") => format!("--data . --url {url}"),
+        "gate" => "--data .".into(),
+        "run" if !line.contains("--url") => format!("--url {url}"),
+        "sweep" if line.contains("examples/") => "--offline".into(),
+        "sweep" if !line.contains("--duration") => {
+            "--requests 8 --input-tokens 32 --output-tokens 2".into()
+        }
+        "demo" => "--duration 0.3".into(),
+        "sim" => "--help".into(),
+        _ => String::new(),
+    };
+    words
+        .into_iter()
+        .filter(|word| word != "&")
+        .chain(added.split_whitespace().map(Into::into))
+        .collect()
+}
+
+#[test]
+fn the_documented_commands_run() {
+    let mut pages = Vec::from_iter(
+        fs::read_dir(root().join("docs"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.extension().is_some_and(|own| own == "md")),
+    );
+    pages.push(root().join("README.md"));
+    let (folder, mut count) = (sums(), 0);
+    fs::write(
+        folder.path().join("traces.jsonl"),
+        "{\"input_length\": 40, \"output_length\": 2}\n".repeat(64),
+    )
+    .unwrap();
+    let sim =
+        Sim::from(tokendyno("sim --port 0 --mode flood --answers gsm8k --data").arg(folder.path()));
+    for page in pages {
+        let here = crate::support::copy_of(folder.path());
+        for line in commands(&page) {
+            let printed = finish(
+                tokendyno("")
+                    .args(shrunk(&line, &sim.url))
+                    .env("HF_HUB_OFFLINE", "1")
+                    .env("HOME", here.path())
+                    .current_dir(here.path()),
+            );
+            // A verdict on speed may go either way here.
+            let is_timed =
+                ["compare", "calibrate", "gate"].iter().any(|name| line.starts_with(name))
+                    || line.contains("--search");
+            assert!(
+                printed.code == Some(0) || is_timed && printed.code == Some(1),
+                "{}: {line}\n{printed:#?}",
+                page.display()
+            );
+            count += 1;
+        }
+    }
+    assert!(count > 25);
+}
+
+#[test]
+fn the_reference_is_the_generated_one() {
+    assert!(
+        finish(&mut tokendyno("reference")).stdout == text(&root().join("docs/commands.md")),
+        "run `cargo run -- reference > docs/commands.md`"
+    );
+}
+
+#[test]
+fn completions_know_every_commands_flags() {
+    let script = finish(&mut tokendyno("completions bash")).stdout;
+    assert_mentions(
+        &script,
+        &["--distributed", "--search-range", "--benchmark-duration", "--random-range-ratio"],
+    );
+    assert_eq!(crate::support::feed(Command::new("bash").arg("-n"), script).code, Some(0));
+}
