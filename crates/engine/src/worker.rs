@@ -101,6 +101,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn run(mut self) -> io::Result<()> {
+        tokendyno_os::wake_promptly();
         let mut events = Events::with_capacity(1024);
         loop {
             let timeout = self.arm()?;

@@ -2,6 +2,7 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::{Duration, Instant, SystemTime};
 
+use nix::libc;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
@@ -29,6 +30,31 @@ pub fn receive(socket: &impl AsFd, buffer: &mut [u8]) -> io::Result<Received> {
     let now = Instant::now();
     let at = lag.and_then(|lag| now.checked_sub(lag)).unwrap_or(now);
     Ok(Received { len: message.bytes, at, lag })
+}
+
+/// Asks for a short time slice, with which Linux 6.12 and later lets the calling thread run as soon
+/// as it wakes. It needs no privilege and gains no larger share of the CPU.
+pub fn wake_promptly() {
+    const SLICE_NS: u64 = 100_000;
+    const SIZE: usize = size_of::<libc::sched_attr>();
+    // SAFETY: the struct is plain numbers, and both calls are given its size.
+    #[allow(unsafe_code)]
+    unsafe {
+        let mut settings: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, SIZE, 0) == 0 {
+            settings.sched_runtime = SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0);
+        }
+    }
+}
+
+/// Lets other threads go before the calling one.
+pub fn yield_to_others() {
+    // SAFETY: it takes and returns a number. On Linux it applies to this thread alone.
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::nice(15);
+    }
 }
 
 /// CPU time used by the calling thread.

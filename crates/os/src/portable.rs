@@ -15,6 +15,10 @@ pub fn receive(socket: &impl AsFd, buffer: &mut [u8]) -> io::Result<Received> {
     Ok(Received { len, at: Instant::now(), lag: None })
 }
 
+pub fn wake_promptly() {}
+
+pub fn yield_to_others() {}
+
 pub fn thread_cpu_time() -> Option<Duration> {
     None
 }

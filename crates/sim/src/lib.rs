@@ -71,6 +71,7 @@ impl Server {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(2)
+            .on_thread_start(tokendyno_os::yield_to_others)
             .thread_keep_alive(Duration::from_secs(86_400))
             .build()?;
         let thread = std::thread::Builder::new().name("sim".into()).spawn(move || {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fmt;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Mutex, OnceLock};
 
 use base64::Engine as _;
 use rustc_hash::FxHashMap;
@@ -16,6 +16,9 @@ use serde_json::{Map, Value, json};
 use crate::config::Config;
 use crate::definition::{self, Definition};
 use crate::engine::Engine;
+
+const MAX_KNOWN: usize = 50_000;
+const MAX_KNOWN_BYTES: usize = 64;
 
 /// The character that stands for each byte in a vocabulary.
 static ALPHABET: LazyLock<[char; 256]> = LazyLock::new(|| {
@@ -30,6 +33,8 @@ pub(crate) struct Light {
     /// Every stage but the model, whose vocabulary is only the bytes.
     pub shell: Box<fastokens::Tokenizer>,
     pub model: Model,
+    /// The ids of short pieces that were seen before.
+    known: Mutex<FxHashMap<Box<str>, Box<[u32]>>>,
 }
 
 #[derive(Default)]
@@ -90,17 +95,18 @@ impl Light {
     ) -> Option<Self> {
         let (mut model, mut bytes) = (Model { takes_whole: true, ..Model::default() }, Vec::new());
         model.ids.reserve(text.len() / 16);
+        let (alphabet, mut spelled) = (&*ALPHABET, String::new());
         for (line, rank) in text.lines().filter(|line| !line.is_empty()).zip(0..) {
-            let (token, _) = line.split_once(' ').filter(|(_, own)| own.parse() == Ok(rank))?;
+            let (token, _) = line
+                .bytes()
+                .rposition(|byte| byte == b' ')
+                .map(|at| (&line[..at], &line[at + 1..]))
+                .filter(|(_, own)| own.parse() == Ok(rank))?;
             bytes.clear();
             base64::engine::general_purpose::STANDARD.decode_vec(token, &mut bytes).ok()?;
-            let is_new = model
-                .ids
-                .insert(
-                    String::from_iter(bytes.iter().map(|&byte| ALPHABET[usize::from(byte)])).into(),
-                    rank,
-                )
-                .is_none();
+            spelled.clear();
+            spelled.extend(bytes.iter().map(|&byte| alphabet[usize::from(byte)]));
+            let is_new = model.ids.insert(spelled.as_str().into(), rank).is_none();
             is_new.then_some(())?;
         }
         Self::around(
@@ -113,7 +119,11 @@ impl Light {
     }
 
     fn around(shell: Engine, model: Model) -> Option<Self> {
-        if let Engine::Fast(shell) = shell { Some(Self { shell, model }) } else { None }
+        if let Engine::Fast(shell) = shell {
+            Some(Self { shell, model, known: Mutex::default() })
+        } else {
+            None
+        }
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, String> {
@@ -122,10 +132,22 @@ impl Light {
             .pre_tokenizer()
             .map_or(Ok(()), |own| own.pre_tokenize(&mut pieces))
             .map_err(|error| error.to_string())?;
+        // Another thread need not wait for the table.
+        let mut known = self.known.try_lock().ok();
         for piece in pieces.splits() {
-            match piece.token_id {
-                Some(id) => ids.push(id),
-                None => self.model.merge(pieces.split_text(piece), &mut ids),
+            let (text, start) = (pieces.split_text(piece), ids.len());
+            if let Some(id) = piece.token_id {
+                ids.push(id);
+            } else if let Some(own) = known.as_ref().and_then(|known| known.get(text)) {
+                ids.extend_from_slice(own);
+            } else {
+                self.model.merge(text, &mut ids);
+                if let Some(known) = known
+                    .as_mut()
+                    .filter(|known| known.len() < MAX_KNOWN && text.len() <= MAX_KNOWN_BYTES)
+                {
+                    known.insert(text.into(), ids[start..].into());
+                }
             }
         }
         Ok(ids)

@@ -28,10 +28,10 @@ struct Flags {
     /// A Python, and InferenceX's benchmark_serving.py
     #[arg(long, value_names = ["PYTHON", "SCRIPT"], num_args = 2)]
     inferencex: Vec<PathBuf>,
-    /// Tokenizer folders. The first serves every trial, and the others only that of the start
+    /// Tokenizer folders. The start is timed with each, long prompts use the last, and the rest the first
     #[arg(long, value_name = "DIR", required = true)]
     tokenizer: Vec<PathBuf>,
-    /// Traces, for the trial of the corpus, which uses the last tokenizer
+    /// Traces, for the trial of the corpus
     #[arg(long, value_name = "DIR")]
     corpus: Option<PathBuf>,
     /// Only these trials
@@ -62,7 +62,7 @@ impl Figures {
     fn cell(&self) -> String {
         let [median, least, most] =
             [self.median(), self.0[0], self.0[self.0.len() - 1]].map(tokendyno_report::figure);
-        format!("{median} ({least}–{most})")
+        if least == most { median } else { format!("{median} ({least}–{most})") }
     }
 }
 

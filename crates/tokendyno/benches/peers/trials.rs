@@ -189,8 +189,10 @@ fn prompts(flags: &Flags, table: &mut Table) -> Result<()> {
 /// Short requests come at a rate that keeps 512 going, and long ones at one that keeps 64.
 fn uploads(flags: &Flags, table: &mut Table) -> Result<()> {
     const SECONDS: f64 = 4.0;
-    let (stand, trace) =
-        (Stand::start(PACED, &flags.tokenizer[0])?, tempfile::NamedTempFile::new()?);
+    let (stand, trace) = (
+        Stand::start(PACED, &flags.tokenizer[flags.tokenizer.len() - 1])?,
+        tempfile::NamedTempFile::new()?,
+    );
     let rows = |lanes: f64, input: u32, output: u32| {
         let gap_ms = (40.0 + 10.0 * f64::from(output)) / lanes;
         (0..(SECONDS * 1e3 / gap_ms) as u32).map(move |index| {
@@ -249,18 +251,12 @@ fn rate(flags: &Flags, table: &mut Table) -> Result<()> {
         ]);
     }
     let [lag, timer, drift] = [0, 1, 2].map(|index| Figures::of(runs.iter().map(|own| own[index])));
-    table.row(
-        "Send lag at p99, ms, 2,000 requests/s",
-        &lag,
-        ("a bare timer", &timer),
-        Some(1.5).filter(|_| 1.5 * timer.median() > 0.5),
-    );
-    table.row(
-        "The same",
-        &lag,
-        ("the limit", &Figures::of([0.5])),
-        Some(1.0).filter(|_| 1.5 * timer.median() <= 0.5),
-    );
+    let (name, other, target) = if 1.5 * timer.median() > 0.5 {
+        ("a bare timer", timer, 1.5)
+    } else {
+        ("the limit", Figures::of([0.5]), 1.0)
+    };
+    table.row("Send lag at p99, ms, 2,000 requests/s", &lag, (name, &other), Some(target));
     table.row("Error of that rate, %", &drift, ("the limit", &Figures::of([1.0])), Some(1.0));
     Ok(())
 }

@@ -177,7 +177,8 @@ impl TextPool {
     /// Whether the model's chat template adds the same number of tokens to every message.
     /// Also true if there is no template that takes one plain message.
     pub fn adds_up_in_chat(&self) -> bool {
-        let added = (0..SAMPLES).filter_map(|number| {
+        // Only the ends of a message meet the template, so short samples will do.
+        let added = (0..SAMPLES).filter(|number| number % 16 < 2).filter_map(|number| {
             let (text, tokens) = self.sample(number).ok()?;
             let chat = Chat::to_answer(vec![json!({ "role": "user", "content": text })]);
             Some(self.tokenizer.encode_chat(&chat).ok()?.len().wrapping_sub(tokens))
@@ -204,7 +205,7 @@ impl TextPool {
         if number % 3 == 1 {
             passage.push_marker("[rid:0123456789ab]\n\n");
         }
-        for block in 0..number % 16 {
+        for block in 0..number % 16 / 2 {
             passage.push(Key::new(number, block), 64);
         }
         passage.push(Key::new(number, 16), number + 1);

@@ -45,6 +45,11 @@ impl BlockIds {
             .flat_map(|run| (0..run.len).map(|step| run.first.wrapping_add(step.into())))
     }
 
+    /// Each one's first id and length.
+    pub fn runs(&self) -> impl Iterator<Item = (u64, u32)> {
+        self.runs.iter().map(|run| (run.first, run.len))
+    }
+
     /// Appends `len` consecutive ids.
     #[inline]
     pub fn push_run(&mut self, first: u64, len: u32) {
@@ -129,7 +134,7 @@ impl SeenBlocks {
 
 impl<'de> Deserialize<'de> for BlockIds {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(IdsVisitor)
+        deserializer.deserialize_any(IdsVisitor)
     }
 }
 
@@ -140,6 +145,20 @@ impl<'de> Visitor<'de> for IdsVisitor {
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a list of whole numbers")
+    }
+
+    fn visit_map<A: serde::de::MapAccess<'de>>(self, mut folded: A) -> Result<BlockIds, A::Error> {
+        let entry = folded.next_entry::<String, Vec<(u64, u32)>>().ok().flatten();
+        let fits = |(key, runs): &(String, Vec<(u64, u32)>)| {
+            key == super::abridge::RUNS
+                && runs.iter().map(|run| u64::from(run.1)).sum::<u64>() <= ID_LIMIT.into()
+        };
+        let (_, runs) = entry
+            .filter(fits)
+            .ok_or_else(|| A::Error::invalid_type(serde::de::Unexpected::Map, &self))?;
+        let mut ids = BlockIds::default();
+        runs.into_iter().for_each(|(first, len)| ids.push_run(first, len));
+        Ok(ids)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<BlockIds, A::Error> {

@@ -1,5 +1,6 @@
 //! Agentic traces: from recorded token counts, block ids and times to plays.
 
+mod abridge;
 mod blocks;
 mod compile;
 mod corpus;

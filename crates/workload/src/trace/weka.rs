@@ -72,7 +72,10 @@ pub(super) struct Parsed {
 
 /// An error starts with the field's path, such as `requests[3].in`.
 pub(super) fn parse(json: &[u8]) -> Result<Parsed, String> {
-    let fields = serde_json::from_slice(json).map_err(|error| locate(json, &error))?;
+    // A fault is sought again in the text as it is, so that its place is right.
+    let fields = serde_json::from_slice(&super::abridge::abridge(json))
+        .or_else(|_| serde_json::from_slice(json))
+        .map_err(|error| locate(json, &error))?;
     let mut checker = Checker::default();
     let recording = checker.trace(fields)?;
     Ok(Parsed { recording, unknown_fields: checker.unknown_fields })
