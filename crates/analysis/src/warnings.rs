@@ -298,6 +298,16 @@ fn check_client(summary: &Summary, found: &mut Warnings) {
             itl.mean
         ));
     }
+    // Those stamps also hide most of a long pause, which then shows only in each request's worst lag.
+    if let (true, Some(worst), Some(itl), Some(0.02..)) =
+        (signs.is_empty(), &client.worst_read_lag_ms, &latency.itl, client.shared_read_share)
+        && worst.p50 > f64::max(1.0, itl.mean / 2.0)
+    {
+        signs.push(format!(
+            "most replies had bytes wait over {:.1} ms to be read, and chunks were merged",
+            worst.p50
+        ));
+    }
     // Opening connections dominates a very short run.
     if let (Some(busy), Some(throughput)) = (client.busiest_io_thread_share, summary.throughput)
         && busy > 0.85

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
@@ -34,7 +35,7 @@ pub(crate) enum Command {
 /// The coordinator's end of a worker. The worker exits when it is dropped.
 pub(crate) struct WorkerHandle {
     commands: Sender<Command>,
-    waker: Waker,
+    waker: Arc<Waker>,
     has_news: bool,
 }
 
@@ -55,6 +56,8 @@ pub(crate) struct Worker<'a> {
     options: &'a Options,
     poll: Poll,
     commands: Receiver<Command>,
+    /// A wake-up would be lost if the handle, in going, closed it.
+    _waker: Arc<Waker>,
     events: Sender<Event>,
     connections: Slab<Connection>,
     /// For each server. The most recently used is last.
@@ -80,11 +83,12 @@ impl<'a> Worker<'a> {
         }
         // At most one command for each request in flight is ever queued.
         let (sender, commands) = unbounded();
-        let waker = Waker::new(poll.registry(), COMMANDS)?;
+        let waker = Arc::new(Waker::new(poll.registry(), COMMANDS)?);
         let worker = Self {
             options,
             poll,
             commands,
+            _waker: Arc::clone(&waker),
             events,
             connections: Slab::new(),
             resting: vec![Vec::new(); options.endpoints.len()],

@@ -36,6 +36,8 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
     let (plan, secrets, plays) =
         (&share.of(&stored.plan, first_play)?, &order.secrets, OwnPlays(&playbook, share));
     signals::catch()?;
+    // What preflight used would otherwise stay resident.
+    mimalloc::collect(true);
     let shared = Shared::new(Arc::clone(&order.abandoned));
     let (run, writer) = RunDirectory::create(&order.out, order.overwrite, &stored)?;
     let place = printable(&order.out.to_string_lossy());

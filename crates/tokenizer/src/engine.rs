@@ -91,7 +91,7 @@ impl Engine {
 
     pub fn decode_tokens(&self, tokens: Vec<String>) -> Result<String, Error> {
         match self {
-            Self::Light(engine) => engine.shell.decode_tokens(tokens).map_err(failed),
+            Self::Light(engine) => engine.stages.decoder.decode(tokens).map_err(failed),
             Self::Fast(engine) => engine.decode_tokens(tokens).map_err(failed),
             Self::General(engine) => match engine.get_decoder() {
                 Some(decoder) => tokenizers::Decoder::decode(decoder, tokens).map_err(failed),
@@ -120,7 +120,7 @@ impl Engine {
     pub fn sizes(&self) -> (usize, usize) {
         match self {
             Self::Light(engine) => {
-                let (ids, added) = (&engine.model.ids, engine.shell.added_token_configs());
+                let (ids, added) = (&engine.model.ids, engine.stages.added_tokens());
                 (
                     ids.len(),
                     ids.len() + added.iter().filter(|own| !ids.contains_key(&*own.content)).count(),
@@ -141,8 +141,8 @@ impl Engine {
                 .collect()
         };
         match self {
-            Self::Fast(engine) => of(engine),
-            Self::Light(engine) => of(&engine.shell),
+            Self::Fast(engine) => of(engine.added_token_configs()),
+            Self::Light(engine) => of(engine.stages.added_tokens()),
             Self::General(engine) => {
                 let tokens = engine.get_added_tokens_decoder().into_iter();
                 tokens.map(|(id, token)| (id, token.content, token.special)).collect()
@@ -156,7 +156,11 @@ impl Engine {
 
         let ids = match self {
             Self::Fast(engine) => engine.post_process(vec![TEXT], true),
-            Self::Light(engine) => engine.shell.post_process(vec![TEXT], true),
+            Self::Light(engine) => engine
+                .stages
+                .post_processor
+                .as_ref()
+                .map_or(vec![TEXT], |own| own.post_process_single(vec![TEXT], true)),
             Self::General(engine) => {
                 let token = tokenizers::Token::new(TEXT, "a".into(), (0, 1));
                 let text = tokenizers::Encoding::from_tokens(vec![token], 0);
@@ -175,7 +179,7 @@ fn failed(error: impl ToString) -> Error {
 }
 
 /// Whether every stage is one that the fast engine is known to match the reference on.
-fn is_plain_byte_level_bpe(definition: &Definition) -> bool {
+pub(crate) fn is_plain_byte_level_bpe(definition: &Definition) -> bool {
     let stages = |part: &str, list: &str| {
         let part = definition.get(part).filter(|part| !part.is_null());
         part.map_or(&[][..], |part| {

@@ -26,8 +26,9 @@ pub(crate) fn load(folder: &Path, is_light: bool) -> Result<Tokenizer, Error> {
     let special = SpecialTokens::new(&engine, &config)?;
     let chat = ChatFormat::read(&mut files, &config, &engine)?;
     let hints = Hints::new(&config, &engine);
+    let full = matches!(engine, Engine::Light(_)).then(|| (folder.into(), Default::default()));
     let plain = Tokenizer::new(engine, files.fingerprint());
-    Ok(Tokenizer { long_text_cuts: cuts, special, chat, hints, ..plain })
+    Ok(Tokenizer { long_text_cuts: cuts, special, chat, hints, full, ..plain })
 }
 
 fn load_engine(

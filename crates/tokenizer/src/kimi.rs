@@ -32,9 +32,9 @@ pub(crate) fn build(
     }
     let damaged = |cause: String| file.fault(false, cause);
     let cuts = LongTextCuts::new(named.iter().map(|token| &token.content)).map_err(damaged)?;
-    let shell = |bytes: &[_], first_slot| with_markers(bytes, first_slot, config).ok();
+    let (pattern, markers) = markers(lines as u32, config).map_err(damaged)?;
     if let Some(light) =
-        is_light.then(|| crate::light::Light::from_ranks(&file.text, shell)).flatten()
+        is_light.then(|| crate::light::Light::from_ranks(&file.text, &pattern, &markers)).flatten()
     {
         return Ok((Engine::Light(light.into()), cuts));
     }
@@ -45,14 +45,11 @@ pub(crate) fn build(
     {
         return Err(damaged("its ranks do not count up from 0".into()));
     }
-    Ok((with_markers(&ranks, first_slot, config).map_err(damaged)?, cuts))
+    Ok((Engine::from_ranks(&ranks, &pattern, &markers).map_err(damaged)?, cuts))
 }
 
-fn with_markers(
-    ranks: &[(Vec<u8>, u32)],
-    first_slot: u32,
-    config: &Config,
-) -> Result<Engine, String> {
+/// With the pattern that splits text.
+fn markers(first_slot: u32, config: &Config) -> Result<(String, Vec<AddedTokenConfig>), String> {
     let named = &config.added_tokens;
     if let Some(last) = named.last().filter(|last| last.id >= first_slot + MARKER_SLOTS) {
         return Err(format!(
@@ -78,7 +75,7 @@ fn with_markers(
         rstrip: false,
         normalized: false,
     });
-    Engine::from_ranks(ranks, &slots.pattern, &markers.collect::<Vec<_>>())
+    Ok((slots.pattern, markers.collect()))
 }
 
 /// Kimi's code encodes long text in pieces, which changes ids. Servers run it, so we cut alike.

@@ -11,6 +11,7 @@ mod kimi;
 mod light;
 mod source;
 mod special;
+mod stages;
 mod wordlist;
 
 use std::path::Path;
@@ -36,6 +37,8 @@ pub struct Tokenizer {
     markers: FxHashSet<u32>,
     special_ids: FxHashSet<u32>,
     fingerprint: u128,
+    /// For a light engine: its folder, and the fast one once a text has needed it.
+    full: Option<(std::path::PathBuf, std::sync::OnceLock<Result<Box<Self>, String>>)>,
 }
 
 /// What the config asks of those who truncate, pad and decode. None of it changes `encode`.
@@ -106,12 +109,23 @@ impl Tokenizer {
             special: SpecialTokens::default(),
             chat: ChatFormat::default(),
             hints: Hints::default(),
+            full: None,
             fingerprint,
         }
     }
 
     /// Markers in the text become their ids. Nothing is added, not even BOS.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
+        // The light engine's regular expressions take this one character for a space, and servers do not.
+        if let Some((folder, full)) = self.full.as_ref().filter(|_| text.contains('\u{180e}')) {
+            let load =
+                || Self::from_folder(folder).map(Box::new).map_err(|error| error.to_string());
+            return full
+                .get_or_init(load)
+                .as_ref()
+                .map_err(|cause| Error::Engine(cause.clone()))?
+                .encode(text);
+        }
         let cuts = self.long_text_cuts.as_ref().map(|cuts| cuts.find(text)).unwrap_or_default();
         if cuts.is_empty() {
             return self.engine.encode(text);

@@ -13,9 +13,10 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json};
 
-use crate::config::Config;
+use crate::config::{AddedToken, Config};
 use crate::definition::{self, Definition};
-use crate::engine::Engine;
+use crate::engine::is_plain_byte_level_bpe;
+use crate::stages::{Piece, Stages};
 
 const MAX_KNOWN: usize = 50_000;
 const MAX_KNOWN_BYTES: usize = 64;
@@ -30,8 +31,7 @@ static ALPHABET: LazyLock<[char; 256]> = LazyLock::new(|| {
 });
 
 pub(crate) struct Light {
-    /// Every stage but the model, whose vocabulary is only the bytes.
-    pub shell: Box<fastokens::Tokenizer>,
+    pub stages: Stages,
     pub model: Model,
     /// The ids of short pieces that were seen before.
     known: Mutex<FxHashMap<Box<str>, Box<[u32]>>>,
@@ -73,25 +73,19 @@ impl Light {
         let has_bytes = ALPHABET.iter().any(|byte| model.ids.contains_key(&*byte.to_string()));
         let is_plain = model.settings.get("unk_token").is_none_or(Value::is_null)
             && model.settings.get("byte_fallback").is_none_or(|own| *own != true);
-        let mut shell = model.settings.clone();
-        shell.extend([
-            (
-                "vocab".into(),
-                Value::from_iter(ALPHABET.iter().zip(0..).map(|(byte, id)| (byte.to_string(), id))),
-            ),
-            ("merges".into(), json!([])),
-        ]);
-        definition.insert("model".into(), shell.into());
+        let mut settings = model.settings.clone();
+        settings.extend([("vocab".into(), json!({})), ("merges".into(), json!([]))]);
+        definition.insert("model".into(), settings.into());
         definition::complete(&mut definition, config)
             .ok()
             .filter(|()| is_usual && has_bytes && is_plain && !model.merges.is_empty())?;
-        Self::around(Engine::fast(definition).ok()?, model)
+        Self::around(&definition, model).filter(|_| is_plain_byte_level_bpe(&definition))
     }
 
-    /// `shell` builds an engine from ranks.
     pub fn from_ranks(
         text: &str,
-        shell: impl FnOnce(&[(Vec<u8>, u32)], u32) -> Option<Engine>,
+        pattern: &str,
+        added: &[fastokens::AddedTokenConfig],
     ) -> Option<Self> {
         let (mut model, mut bytes) = (Model { takes_whole: true, ..Model::default() }, Vec::new());
         model.ids.reserve(text.len() / 16);
@@ -109,38 +103,34 @@ impl Light {
             let is_new = model.ids.insert(spelled.as_str().into(), rank).is_none();
             is_new.then_some(())?;
         }
-        Self::around(
-            shell(
-                &Vec::from_iter((0..=255).map(|byte| (vec![byte], byte.into()))),
-                model.ids.len() as u32,
-            )?,
-            model,
-        )
+        let byte_level = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false });
+        let split = json!({ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated", "invert": false });
+        let added = added.iter().map(|own| AddedToken {
+            id: own.id,
+            content: own.content.clone(),
+            special: own.special,
+            ..AddedToken::default()
+        });
+        let definition = json!({ "added_tokens": Vec::from_iter(added), "pre_tokenizer": { "type": "Sequence", "pretokenizers": [split, byte_level] }, "decoder": byte_level });
+        Self::around(definition.as_object()?, model)
     }
 
-    fn around(shell: Engine, model: Model) -> Option<Self> {
-        if let Engine::Fast(shell) = shell {
-            Some(Self { shell, model, known: Mutex::default() })
-        } else {
-            None
-        }
+    fn around(definition: &Definition, model: Model) -> Option<Self> {
+        Some(Self { stages: Stages::of(definition)?, model, known: Mutex::default() })
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, String> {
-        let (mut pieces, mut ids) = (self.shell.build_pre_tokenized(text), Vec::new());
-        self.shell
-            .pre_tokenizer()
-            .map_or(Ok(()), |own| own.pre_tokenize(&mut pieces))
-            .map_err(|error| error.to_string())?;
         // Another thread need not wait for the table.
-        let mut known = self.known.try_lock().ok();
-        for piece in pieces.splits() {
-            let (text, start) = (pieces.split_text(piece), ids.len());
-            if let Some(id) = piece.token_id {
-                ids.push(id);
-            } else if let Some(own) = known.as_ref().and_then(|known| known.get(text)) {
-                ids.extend_from_slice(own);
-            } else {
+        let (mut known, mut ids) = (self.known.try_lock().ok(), Vec::new());
+        self.stages.split(text, |piece| match piece {
+            Piece::Added(id) => ids.push(id),
+            Piece::Text(text)
+                if let Some(own) = known.as_ref().and_then(|known| known.get(text)) =>
+            {
+                ids.extend_from_slice(own)
+            }
+            Piece::Text(text) => {
+                let start = ids.len();
                 self.model.merge(text, &mut ids);
                 if let Some(known) = known
                     .as_mut()
@@ -149,13 +139,14 @@ impl Light {
                     known.insert(text.into(), ids[start..].into());
                 }
             }
-        }
+        })?;
         Ok(ids)
     }
 
     pub fn token_to_id(&self, token: &str) -> Option<u32> {
-        self.shell
-            .added_tokens()
+        self.stages
+            .added
+            .as_ref()
             .and_then(|added| added.token_to_id(token))
             .or_else(|| self.model.ids.get(token).copied())
     }
@@ -166,8 +157,9 @@ impl Light {
                 self.model.ids.iter().map(|(token, id)| (*id, token.clone())).collect()
             })
         };
-        self.shell
-            .added_tokens()
+        self.stages
+            .added
+            .as_ref()
             .and_then(|added| added.id_to_token(id))
             .or_else(|| tokens().get(&id).map(|own| &**own))
     }

@@ -154,7 +154,9 @@ impl Texts {
                 Ok(Arc::new(match &plan.corpus {
                     Some(path) => pool(&read_text(&sources::dataset_path(path, None)?)?),
                     None if plan.framing.vocabulary_text => pool(&vocabulary_text(&tokenizer)?),
-                    None => pool(&generated_text_for(plan.seed, longest)),
+                    // A small vocabulary finds too few phrases in a short text.
+                    None => pool(&generated_text_for(plan.seed, longest))
+                        .or_else(|_| pool(&generated_text_for(plan.seed, u32::MAX))),
                 }?))
             },
         )

@@ -131,6 +131,7 @@ fn a_cause_that_all_share_stops_the_sweep_and_any_other_only_its_variant() {
         &["An injected fault.", "ended before it was ready", "kind-unborn.log"],
     );
 
+    fs::remove_dir_all(site.out("servers")).unwrap();
     site.sweep("--model other --overwrite", 2);
     assert_eq!(site.column("status"), [&["no_data"; 2][..], &["skipped"; 7]].concat());
     assert_eq!(fs::read_dir(site.out("servers")).unwrap().count(), 1);

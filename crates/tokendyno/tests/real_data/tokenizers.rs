@@ -149,7 +149,7 @@ fn the_light_engine_gives_the_same_ids() {
             light.encode(&text).unwrap() != fast.encode(&text).unwrap()
         };
         let odd = every_character
-            .chunks(256)
+            .chunks(64)
             .filter(|block| differs(block))
             .flatten()
             .filter(|own| differs(&[**own]));

@@ -19,7 +19,7 @@ pub fn generated_text(seed: u64) -> String {
 
 /// Its start, of which there is enough for prompts of `tokens` to seldom repeat themselves.
 pub fn generated_text_for(seed: u64, tokens: u32) -> String {
-    const LEAST_BYTES: usize = 400_000;
+    const LEAST_BYTES: usize = 200_000;
     let bytes = (tokens as usize * 128).clamp(LEAST_BYTES, TEXT_BYTES);
     let list = |words: &'static str| words.split_whitespace().collect();
     let mut author = Author {
