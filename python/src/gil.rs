@@ -4,7 +4,8 @@
 //! holder is another caller of ours, it is about to let go, so a short spin is much cheaper.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use pyo3::Python;

@@ -1,7 +1,8 @@
 //! Ids as Python's integers. This is the only part of encoding that holds the GIL.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyList};

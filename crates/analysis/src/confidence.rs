@@ -6,7 +6,7 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::details::Point;
-use crate::{Distribution, Step, Summary};
+use crate::{Distribution, Step, Summary, Throughput};
 
 const BATCHES: usize = 10;
 const MIN_BATCHES: usize = 3;
@@ -33,7 +33,7 @@ pub struct Metric {
 type Latency = (fn(&Summary) -> &Option<Distribution>, fn(&Point) -> Option<f32>);
 
 enum Kind {
-    Rate(fn(&crate::Throughput) -> f64, fn(&Step) -> f64),
+    Rate(fn(&Throughput) -> f64, fn(&Step) -> f64),
     /// The mean, or a quantile.
     Time(Latency, Option<f64>),
 }

@@ -14,11 +14,10 @@ mod samples;
 mod server;
 mod summary;
 mod tally;
+mod terms;
 mod validity;
 mod verdict;
 mod warnings;
-
-use tokendyno_record::RunDirectory;
 
 pub use calibration::TimingError;
 pub use compare::{Change, Comparison, Judgement, PointChanges, Side, Tolerance};
@@ -36,6 +35,7 @@ pub use summary::{
     Throughput, TokenCounts, WarmupCounts,
 };
 pub use tally::Tally;
+use tokendyno_record::RunDirectory;
 pub use validity::{Coverage, InvalidReason, Validity};
 pub use verdict::Verdict;
 pub use warnings::{Warning, WarningKind};

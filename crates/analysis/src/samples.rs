@@ -1,6 +1,8 @@
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
+use crate::Curve;
+
 /// Past this many, samples go into a histogram, so that a long run needs no more memory.
 const MAX_EXACT: usize = 2_000_000;
 
@@ -90,7 +92,7 @@ impl Samples {
     }
 
     /// Quantiles and their milliseconds, closer together in the tail, as far out as the samples reach.
-    pub(crate) fn tail(&mut self) -> crate::Curve {
+    pub(crate) fn tail(&mut self) -> Curve {
         self.exact.sort_unstable();
         let rarities = (0..)
             .map(|step| 10f64.powf(f64::from(step) / 12.0))

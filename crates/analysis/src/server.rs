@@ -4,7 +4,8 @@ use serde::Serialize;
 use tokendyno_plan::Plan;
 use tokendyno_record::{Error, MetricKind, RunDirectory, SeriesName};
 
-use crate::{History, Warning, WarningKind, Window};
+use crate::terms::{NAMES, Term};
+use crate::{Details, History, Series, Warning, WarningKind, Window};
 
 /// Counters are summed over endpoints and labels. What no endpoint reports is null.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -47,125 +48,6 @@ pub struct Level {
     pub peak: f64,
 }
 
-#[derive(Clone, Copy)]
-enum Term {
-    KvUse,
-    Running,
-    Waiting,
-    Paused,
-    Hits,
-    Queries,
-    Misses,
-    OffloadHits,
-    OffloadQueries,
-    StoredBytes,
-    LoadedBytes,
-    LoadedTokens,
-    Preemptions,
-    Drafts,
-    DraftTokens,
-    AcceptedTokens,
-    AcceptanceRate,
-    AcceptanceLength,
-    Power,
-    QueueTime,
-    PrefillTime,
-    DecodeTime,
-    WholeTime,
-}
-
-/// Each term's names, in order of preference. An endpoint counts only under the first that it has.
-const NAMES: [(Term, &[&str]); 23] = [
-    (
-        Term::KvUse,
-        &[
-            "vllm:kv_cache_usage_perc",
-            "vllm:gpu_cache_usage_perc",
-            "sglang:token_usage",
-            "trtllm_kv_cache_utilization",
-        ],
-    ),
-    (
-        Term::Running,
-        &["vllm:num_requests_running", "sglang:num_running_reqs", "trtllm_num_requests_running"],
-    ),
-    (
-        Term::Waiting,
-        &["vllm:num_requests_waiting", "sglang:num_queue_reqs", "trtllm_num_requests_waiting"],
-    ),
-    (Term::Paused, &["trtllm_num_paused_requests"]),
-    (
-        Term::Hits,
-        &["vllm:prefix_cache_hits", "sglang:cached_tokens", "trtllm_kv_cache_reused_blocks"],
-    ),
-    (
-        Term::Queries,
-        &["vllm:prefix_cache_queries", "sglang:prompt_tokens", "trtllm_kv_cache_reused_blocks"],
-    ),
-    (Term::Misses, &["trtllm_kv_cache_missed_blocks"]),
-    (Term::OffloadHits, &["vllm:external_prefix_cache_hits"]),
-    (Term::OffloadQueries, &["vllm:external_prefix_cache_queries"]),
-    (
-        Term::StoredBytes,
-        &[
-            "vllm:kv_offload_store_bytes",
-            "vllm:kv_offload_bytes_gpu_to_cpu",
-            "trtllm_kv_cache_offload_bytes",
-        ],
-    ),
-    (
-        Term::LoadedBytes,
-        &[
-            "vllm:kv_offload_load_bytes",
-            "vllm:kv_offload_bytes_cpu_to_gpu",
-            "trtllm_kv_cache_onboard_bytes",
-        ],
-    ),
-    (Term::LoadedTokens, &["vllm:external_prefix_cache_hits", "sglang:load_back_tokens"]),
-    (Term::Preemptions, &["vllm:num_preemptions", "sglang:num_retracted_requests"]),
-    (Term::Drafts, &["vllm:spec_decode_num_drafts"]),
-    (
-        Term::DraftTokens,
-        &["vllm:spec_decode_num_draft_tokens", "trtllm_spec_decode_num_draft_tokens"],
-    ),
-    (
-        Term::AcceptedTokens,
-        &["vllm:spec_decode_num_accepted_tokens", "trtllm_spec_decode_num_accepted_tokens"],
-    ),
-    (Term::AcceptanceRate, &["sglang:spec_accept_rate"]),
-    (Term::AcceptanceLength, &["sglang:spec_accept_length"]),
-    (
-        Term::Power,
-        &[
-            "DCGM_FI_DEV_POWER_USAGE",
-            "gpu_package_power",
-            "amd_gpu_package_power",
-            "gpu_average_package_power",
-            "amd_gpu_average_package_power",
-            "gpu_power_usage",
-            "amd_gpu_power_usage",
-        ],
-    ),
-    (
-        Term::QueueTime,
-        &[
-            "vllm:request_queue_time_seconds",
-            "sglang:queue_time_seconds",
-            "trtllm_request_queue_time_seconds",
-        ],
-    ),
-    (Term::PrefillTime, &["vllm:request_prefill_time_seconds"]),
-    (Term::DecodeTime, &["vllm:request_decode_time_seconds"]),
-    (
-        Term::WholeTime,
-        &[
-            "vllm:e2e_request_latency_seconds",
-            "sglang:e2e_request_latency_seconds",
-            "trtllm_e2e_request_latency_seconds",
-        ],
-    ),
-];
-
 /// The increases of counters, or the means of gauges, over some series.
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -186,7 +68,7 @@ const CHARTED: [(Term, &str); 4] = [
 const MOMENTS: usize = 240;
 
 /// Adds an endpoint's series to the sum of those so far.
-fn add_trends(history: &History, details: &mut crate::Details) {
+fn add_trends(history: &History, details: &mut Details) {
     for (term, label) in CHARTED {
         for series in series_of(history, NAMES[term as usize].1) {
             let moments = (1..=MOMENTS)
@@ -202,10 +84,7 @@ fn add_trends(history: &History, details: &mut crate::Details) {
     }
 }
 
-fn series_of<'a>(
-    history: &'a History,
-    names: &[&'a str],
-) -> impl Iterator<Item = &'a crate::Series> {
+fn series_of<'a>(history: &'a History, names: &[&'a str]) -> impl Iterator<Item = &'a Series> {
     let present = names
         .iter()
         .copied()
@@ -218,7 +97,7 @@ pub(crate) fn derive(
     plan: &Plan,
     window: Window,
     warnings: &mut Vec<Warning>,
-    details: &mut crate::Details,
+    details: &mut Details,
 ) -> Result<Option<ServerFigures>, Error> {
     let is_wanted = |name: &SeriesName| {
         !name.name.ends_with("_bucket")

@@ -3,7 +3,10 @@
 use serde::Serialize;
 use tokendyno_record::{Cause, Ending};
 
-use crate::{Distribution, ServerFigures, Steady, Validity, Verdict, Warning};
+use crate::{
+    Cost, Details, Distribution, EngineTime, Estimates, ServerFigures, Steady, Validity, Verdict,
+    Warning,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -34,11 +37,11 @@ pub struct Summary {
     /// From the server's own metrics, if any could be scraped.
     pub server: Option<ServerFigures>,
     /// The main figures again, each with its interval.
-    pub confidence: crate::Estimates,
+    pub confidence: Estimates,
     /// Only with a count of GPUs, a price or a power exporter.
-    pub cost: Option<crate::Cost>,
+    pub cost: Option<Cost>,
     #[serde(skip)]
-    pub details: crate::Details,
+    pub details: Details,
 }
 
 impl Summary {
@@ -47,7 +50,7 @@ impl Summary {
         let (Some(server), Some(e2e)) = (&self.server, &self.latency_ms.e2e) else {
             return Vec::new();
         };
-        let crate::EngineTime { queue, prefill, decode, whole } = server.time_ms;
+        let EngineTime { queue, prefill, decode, whole } = server.time_ms;
         let mut parts = Vec::from_iter(queue.map(|time| ("queue", time)));
         match (prefill.zip(decode), whole) {
             (Some((prefill, decode)), _) => {

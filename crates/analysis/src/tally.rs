@@ -3,13 +3,15 @@ use std::collections::BTreeMap;
 use tokendyno_plan::Plan;
 use tokendyno_record::{Cause, Ending, Failure, Outcome, Phase, Record, RunFacts, StoredPlan};
 
+use crate::details::DetailTally;
 use crate::pace::PaceTally;
 use crate::samples::Samples;
 use crate::validity::Latest;
 use crate::warnings::{self, Evidence};
 use crate::{
-    CacheRates, ClientAudit, Course, FailureGroup, Latencies, RequestCounts, RequestMetrics,
-    Summary, Throughput, TokenCounts, TokenSource, Validity, Verdict, WarmupCounts, share,
+    CacheRates, ClientAudit, Course, Details, FailureGroup, Latencies, RequestCounts,
+    RequestMetrics, Summary, Throughput, TokenCounts, TokenSource, Validity, Verdict, WarmupCounts,
+    Warning, WarningKind, share,
 };
 
 /// Running totals over records, in any order.
@@ -30,7 +32,7 @@ pub struct Tally {
     evidence: Evidence,
     pace: PaceTally,
     course: Course,
-    details: crate::details::DetailTally,
+    details: DetailTally,
 }
 
 #[derive(Default)]
@@ -164,26 +166,8 @@ impl Tally {
             cache: self.tokens.cache_rates(),
             client: self.client.finish(facts, shared_read_share),
         };
-        let (points, steps) = (
-            &mut self.details.points,
-            summary.steady.map_or(&[][..], |window| self.course.within(window)),
-        );
-        points.sort_unstable_by(|a, b| a.sent_s.total_cmp(&b.sent_s));
-        summary.confidence = crate::confidence::estimate(&summary, points, steps);
-        let settled = points.partition_point(|point| {
-            summary.steady.is_some_and(|window| point.sent_s < window.start_s)
-        });
-        (self.evidence.torn_line, self.evidence.drift) =
-            (torn_line, crate::confidence::drift(&points[settled..], steps));
-        let LatencyTally { ttft, tpot, itl, e2e, .. } = &mut self.latency;
-        summary.details = crate::Details {
-            tails: [("TTFT", ttft), ("TPOT", tpot), ("ITL", itl), ("End to end", e2e)]
-                .map(|(name, samples)| (name, samples.tail()))
-                .into(),
-            measuring_s: began_ns as f64 / 1e9,
-            origin_unix_ns: facts.and_then(RunFacts::origin_unix_ns).unwrap_or(0),
-            ..self.details.finish(&self.course)
-        };
+        self.evidence.torn_line = torn_line;
+        self.add_course(&mut summary, facts, began_ns);
         summary.warnings = warnings::find(&summary, &self.evidence, plan);
         if let Some(shortfall) = plan.ranks.as_ref().and_then(|own| own.shortfall()) {
             let remedy =
@@ -191,8 +175,8 @@ impl Tally {
                     .into();
             summary.warnings.insert(
                 0,
-                crate::Warning {
-                    kind: crate::WarningKind::Incomplete,
+                Warning {
+                    kind: WarningKind::Incomplete,
                     message: "Some ranks did not send their share.".into(),
                     remedy,
                 },
@@ -201,6 +185,29 @@ impl Tally {
             summary.verdict.passed = false;
         }
         summary
+    }
+
+    /// All that depends on the order of the requests.
+    fn add_course(&mut self, summary: &mut Summary, facts: Option<&RunFacts>, began_ns: u64) {
+        let (points, steps) = (
+            &mut self.details.points,
+            summary.steady.map_or(&[][..], |window| self.course.within(window)),
+        );
+        points.sort_unstable_by(|a, b| a.sent_s.total_cmp(&b.sent_s));
+        summary.confidence = crate::confidence::estimate(summary, points, steps);
+        let settled = points.partition_point(|point| {
+            summary.steady.is_some_and(|window| point.sent_s < window.start_s)
+        });
+        self.evidence.drift = crate::confidence::drift(&points[settled..], steps);
+        let LatencyTally { ttft, tpot, itl, e2e, .. } = &mut self.latency;
+        summary.details = Details {
+            tails: [("TTFT", ttft), ("TPOT", tpot), ("ITL", itl), ("End to end", e2e)]
+                .map(|(name, samples)| (name, samples.tail()))
+                .into(),
+            measuring_s: began_ns as f64 / 1e9,
+            origin_unix_ns: facts.and_then(RunFacts::origin_unix_ns).unwrap_or(0),
+            ..std::mem::take(&mut self.details).finish(&self.course)
+        };
     }
 
     fn add_success(&mut self, record: &Record) {

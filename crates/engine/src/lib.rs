@@ -15,13 +15,12 @@ mod worker;
 use std::io;
 use std::time::{Duration, Instant};
 
+pub use coordinator::run;
+pub use endpoint::Endpoint;
 use tokendyno_plan::{Plan, Seconds};
 use tokendyno_record::{Ending, Record, Request};
 use tokendyno_schedule::RequestId;
 use tokendyno_wire::HttpRequest;
-
-pub use coordinator::run;
-pub use endpoint::Endpoint;
 
 /// How long before it is due a request should be handed over: time to build it and to connect.
 pub const LEAD: Duration = Duration::from_millis(100);

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use tokendyno_files::{Draft, write_file};
 use tokendyno_record::{Failure, Outcome, Record, ReplyText, RunDirectory, read_versioned};
 
+use crate::rows::Row;
 use crate::{Grader, Mark, Protocol, Question, Scores};
 
 const DEFINITION: &str = "eval.json";
@@ -200,7 +201,7 @@ fn write_lines(path: PathBuf, lines: impl IntoIterator<Item = impl Serialize>) -
 }
 
 fn questions(folder: &Path) -> Result<Vec<Question>> {
-    let parse = |row: crate::rows::Row| {
+    let parse = |row: Row| {
         serde_json::from_value(row.fields.into())
             .with_context(|| format!("{} is damaged; restore it", row.place))
     };

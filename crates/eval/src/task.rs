@@ -1,5 +1,6 @@
 //! What is asked, from which data, and how it is graded.
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -85,7 +86,7 @@ struct TaskFile {
     extract: Extraction,
     #[serde(alias = "comparison")]
     compare: Option<Comparison>,
-    max_tokens: Option<std::num::NonZeroU32>,
+    max_tokens: Option<NonZeroU32>,
     #[serde(default)]
     extra_body: Map<String, Value>,
 }

@@ -5,13 +5,12 @@ mod proxy;
 mod server;
 mod web;
 
+pub use page::Pages;
 use rustls::pki_types::CertificateDer;
+pub use server::{Answer, Error, ServedModel, Server};
 use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
-
-pub use page::Pages;
-pub use server::{Answer, Error, ServedModel, Server};
 pub use web::{Credentials, Fetched, Web, WebError};
 
 /// The system's root certificates, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Api, LengthRange, Pacing, Plan, Seconds, Synthetic, Workload};
+use crate::{
+    Api, LengthRange, Pacing, Plan, PromptFormat, Seconds, Synthetic, UsageReports, Workload,
+};
 
 const MAX_IO_THREADS: u32 = 256;
 const MAX_RESCALED: u64 = 100_000_000;
@@ -129,7 +131,7 @@ impl Plan {
         vec![
             (
                 !self.counts_tokens()
-                    && (!matches!(&self.workload, Workload::Prompts(file) if file.output_tokens.is_some() && file.format.is_some_and(|own| own != crate::PromptFormat::Sharegpt))
+                    && (!matches!(&self.workload, Workload::Prompts(file) if file.output_tokens.is_some() && file.format.is_some_and(|own| own != PromptFormat::Sharegpt))
                         || *framing != Default::default()
                         || self.client.count_template),
                 "this workload needs a tokenizer; give the model's with --tokenizer",
@@ -170,7 +172,7 @@ impl Plan {
                 "this API has one name for its cap; leave out --legacy-max-tokens",
             ),
             (
-                target.usage == crate::UsageReports::Running
+                target.usage == UsageReports::Running
                     && matches!(target.api, Api::Responses | Api::Messages),
                 "this API has no running usage; leave out --usage",
             ),

@@ -9,6 +9,7 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use crate::InvalidValue;
+use crate::merges::Merged;
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
@@ -34,7 +35,7 @@ impl Document {
             path,
             assigned.as_ref().unwrap_or(&text),
             serde_saphyr::options! { strict_booleans: true, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, merge_keys: serde_saphyr::MergeKeyPolicy::AsOrdinary },
-            |own: crate::merges::Merged| own.0,
+            |own: Merged| own.0,
         )
     }
 

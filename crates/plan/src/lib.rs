@@ -15,14 +15,13 @@ mod workload;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 pub use difference::differences;
 pub use pacing::{Pacing, Ramp, RampShape, Rate};
 pub use prompts::{ClientTemplate, Framing, LengthRange, PromptFile, PromptFormat, Synthetic};
+use schemars::JsonSchema;
 pub use seconds::Seconds;
 pub use secrets::{Secrets, names_a_secret, without_keys};
+use serde::{Deserialize, Serialize};
 pub use target::{Api, BaseUrl, HeaderName, Route, SessionHeaders, Target, UsageReports};
 pub use workload::{
     CacheBust, NestedTimes, Replay, Role, Selection, StartRange, TraceFields, TraceFormat,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_json::{Map, Value};
 
-use crate::Goals;
+use crate::{BUILTIN_TOKENIZER, Goals, InvalidValue};
 
 pub fn count<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, &'static str> {
     text.parse().map_err(|error: ParseIntError| match error.kind() {
@@ -88,19 +88,16 @@ pub fn goals(text: &str) -> Result<Goals, String> {
 }
 
 /// A tokenizer's source, in a form that means the same from any folder.
-pub fn tokenizer_source(
-    given: &str,
-    revision: Option<&str>,
-) -> Result<String, crate::InvalidValue> {
+pub fn tokenizer_source(given: &str, revision: Option<&str>) -> Result<String, InvalidValue> {
     let is_local = Path::new(given).exists();
     match revision {
-        Some(_) if is_local || given == crate::BUILTIN_TOKENIZER || given.contains('@') => {
-            Err(crate::InvalidValue(format!(
+        Some(_) if is_local || given == BUILTIN_TOKENIZER || given.contains('@') => {
+            Err(InvalidValue(format!(
                 "--tokenizer-revision applies to a hub id that has none, and {given} is not one; leave it out"
             )))
         }
         Some(revision) => Ok(format!("{given}@{revision}")),
-        None if given == crate::BUILTIN_TOKENIZER => Ok(given.into()),
+        None if given == BUILTIN_TOKENIZER => Ok(given.into()),
         None => Ok(dataset_source(Path::new(given)).to_string_lossy().into()),
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::InvalidValue;
+use crate::{DEFAULT_URL, InvalidValue};
 
 /// The server, and how requests to it are worded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +46,7 @@ pub struct Target {
 
 impl Default for Target {
     fn default() -> Self {
-        Self::new(crate::DEFAULT_URL.parse().expect("it is a URL"), Vec::new())
+        Self::new(DEFAULT_URL.parse().expect("it is a URL"), Vec::new())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Summaries and progress, as people read them.
 
 mod agreement;
+mod axis;
 mod chart;
 mod checklist;
 mod comparison;
@@ -14,7 +15,6 @@ mod progress;
 mod score;
 mod text;
 
-pub use self::console::{describe_doubts, render_summary};
 pub use agreement::render_agreement;
 pub use checklist::render_checklist;
 pub use comparison::{comparison_markdown, render_comparison};
@@ -25,3 +25,5 @@ pub use plan::describe_plan;
 pub use progress::{Progress, ProgressDisplay, Snapshot};
 pub use score::render_scores;
 pub use text::{counted, figure, printable, whole};
+
+pub use self::console::{describe_doubts, render_summary};

@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
@@ -42,7 +43,7 @@ pub struct ProgressDisplay {
     began: Instant,
     last_line: Duration,
     /// Earlier times, each with the output tokens until then.
-    history: std::collections::VecDeque<(Duration, u64)>,
+    history: VecDeque<(Duration, u64)>,
 }
 
 impl ProgressDisplay {

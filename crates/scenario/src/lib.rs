@@ -6,16 +6,15 @@ mod review;
 
 use std::path::Path;
 
+pub use corpora::{corpus_name, corpus_source, public_corpus};
+pub use plan::Explicit;
+pub use review::{Review, describe_violations};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokendyno_plan::InvalidValue;
 use tokendyno_plan::file::Document;
 use tokendyno_plan::parse::dataset_source;
 use tokendyno_record::CoverageRule;
-
-pub use corpora::{corpus_name, corpus_source, public_corpus};
-pub use plan::Explicit;
-pub use review::{Review, describe_violations};
 
 const FORMAT_VERSION: u32 = 1;
 const BUILTIN: [&str; 1] = [include_str!("../builtin/inferencex-agentx-mvp.yaml")];

@@ -5,7 +5,6 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use serde_json::Value;
-
 use tokendyno_plan::Api;
 
 use crate::ReplyShape;

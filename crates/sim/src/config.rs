@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Error, Faults};
@@ -29,7 +30,7 @@ type Answerer = dyn Fn(&str) -> Option<String> + Send + Sync;
 
 /// Gives the reply to a prompt's last message, if it knows one.
 #[derive(Clone)]
-pub struct Answers(pub std::sync::Arc<Answerer>);
+pub struct Answers(pub Arc<Answerer>);
 
 impl std::fmt::Debug for Answers {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {

@@ -26,18 +26,16 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+pub use config::{Answers, CacheSize, Config, Costs, ReplyShape, Timing};
+pub use faults::{Fault, Faults};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub use send_log::Sent;
 use tokendyno_tokenizer::Tokenizer;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
-
-pub use config::{Answers, CacheSize, Config, Costs, ReplyShape, Timing};
-
-pub use faults::{Fault, Faults};
-pub use send_log::Sent;
 
 use crate::model::Model;
 

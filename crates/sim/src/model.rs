@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
+use tokendyno_plan::Api;
 use tokendyno_tokenizer::Tokenizer;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
@@ -89,8 +90,8 @@ impl Model {
     }
 
     /// The tokens of a known answer, after any reasoning, in the form that `api`'s writer takes.
-    pub fn answer(&self, question: &str, api: tokendyno_plan::Api) -> Option<Vec<String>> {
-        use tokendyno_plan::Api;
+    pub fn answer(&self, question: &str, api: Api) -> Option<Vec<String>> {
+        use Api;
         let ids = self
             .tokenizer
             .encode(&self.config.answers.as_ref()?.0(question)?)

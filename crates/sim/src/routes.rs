@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -35,7 +36,7 @@ fn bad_request(message: impl ToString) -> Refusal {
 pub(crate) async fn answer(
     model: Rc<Model>,
     request: hyper::Request<Incoming>,
-    latest_read: Rc<std::cell::Cell<Instant>>,
+    latest_read: Rc<Cell<Instant>>,
 ) -> Result<Response, Infallible> {
     Ok(route(&model, request, &latest_read).await.unwrap_or_else(|Refusal(status, message)| {
         let kind =
@@ -51,7 +52,7 @@ pub(crate) async fn answer(
 async fn route(
     model: &Rc<Model>,
     request: hyper::Request<Incoming>,
-    latest_read: &std::cell::Cell<Instant>,
+    latest_read: &Cell<Instant>,
 ) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(bad_request)?.to_bytes();

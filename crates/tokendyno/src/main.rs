@@ -22,6 +22,7 @@ use std::time::Instant;
 
 use clap::{Args, Parser, Subcommand};
 use tokendyno_compat::serving::Dialect;
+use tokendyno_plan::Plan;
 
 use crate::commands::{demo, profile, report, run, scenario, serving, sim, tokenizer};
 
@@ -151,7 +152,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => Ok(commands::manual::completions(shell)),
         Command::Reference => Ok(commands::manual::reference()),
         Command::Schema => {
-            output::result(&format!("{:#}\n", tokendyno_plan::Plan::schema().as_value()));
+            output::result(&format!("{:#}\n", Plan::schema().as_value()));
             Ok(Exit::Passed)
         }
         Command::Tokenizer(flags) => tokenizer::execute(&flags),

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::Result;
-use tokendyno_engine::{Endpoint, Options, Timeouts};
+use tokendyno_engine::{Endpoint, LEAD, Options, Timeouts};
 use tokendyno_plan::{Pacing, Plan, Seconds};
 use tokendyno_record::RunDirectory;
 use tokendyno_report::{Snapshot, printable};
-use tokendyno_schedule::{IdleCaps, Limits, Plays, Rules, Scheduler, Warmup};
+use tokendyno_schedule::{Arrivals, IdleCaps, Limits, Plays, Rules, Scheduler, Warmup};
 use tokendyno_scrape::Scraper;
 use tokendyno_workload::Playbook;
 
@@ -112,7 +112,7 @@ fn scheduler<'a>(
     whole: &Plan,
     plays @ &OwnPlays(playbook, share): &'a OwnPlays,
 ) -> Scheduler<'a> {
-    let arrivals: tokendyno_schedule::Arrivals = match whole.pacing {
+    let arrivals: Arrivals = match whole.pacing {
         Pacing::ClosedLoop { .. } => return Scheduler::new(plays, rules(plan)),
         Pacing::Timestamps { .. } => Box::new(playbook.arrivals().into_iter()),
         Pacing::Rate(rate) => Box::new(tokendyno_workload::arrivals(rate, whole.stop, whole.seed)),
@@ -149,7 +149,7 @@ fn rules(plan: &Plan) -> Rules {
         burst: replay.is_some_and(|replay| replay.burst_starts),
     };
     let (lanes, idle_caps) = (plan.lanes().unwrap_or(u32::MAX), idle_caps.unwrap_or_default());
-    Rules { lanes, warmup, limits, idle_caps, lead: tokendyno_engine::LEAD }
+    Rules { lanes, warmup, limits, idle_caps, lead: LEAD }
 }
 
 fn expected_requests(plan: &Plan, playbook: &Playbook) -> Option<u64> {

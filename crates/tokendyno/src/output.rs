@@ -1,8 +1,10 @@
 //! Results go to standard output, and all else to standard error. A closed pipe ends neither.
 
 use std::io::{Write, stderr, stdout};
+use std::path::Path;
 
 use tokendyno_analysis::Summary;
+use tokendyno_eval::Scores;
 use tokendyno_record::{Ending, RunDirectory, StoredPlan};
 use tokendyno_report::{describe_plan, printable, render_checklist, render_summary};
 
@@ -36,11 +38,7 @@ pub fn summarize(run: &RunDirectory) -> anyhow::Result<Summary> {
 }
 
 /// Figures that cannot be stored are still worth printing.
-pub fn store(
-    run: &RunDirectory,
-    summary: &Summary,
-    scores: Option<&tokendyno_eval::Scores>,
-) -> anyhow::Result<()> {
+pub fn store(run: &RunDirectory, summary: &Summary, scores: Option<&Scores>) -> anyhow::Result<()> {
     let page = tokendyno_report::run_page(&run.plan()?, summary, scores, run.path());
     if let Err(error) =
         run.write_summary(summary).map_err(Into::into).and_then(|()| page.write(run.path()))
@@ -60,7 +58,7 @@ pub fn print(run: &RunDirectory, summary: &Summary, as_json: bool) -> anyhow::Re
 }
 
 /// The last lines of a result.
-pub fn places(folder: &std::path::Path) -> String {
+pub fn places(folder: &Path) -> String {
     let [folder, report] =
         [folder, &folder.join("report.html")].map(|path| printable(&path.to_string_lossy()));
     format!("{:<12}{folder}\n{:<12}{report}\n", "Results", "Report")
@@ -89,7 +87,7 @@ pub fn exit_for(summary: &Summary) -> Exit {
 }
 
 /// Once `--overwrite` has put another kind of result in a folder, `report` must not find the old one.
-pub fn forget_other_results(folder: &std::path::Path, own: &str) -> std::io::Result<()> {
+pub fn forget_other_results(folder: &Path, own: &str) -> std::io::Result<()> {
     let kinds = [
         &["plan.json", "summary.json", "ranks.json"][..],
         &["sweep.json", "sweep_summary.json", "sweep_summary.csv"],

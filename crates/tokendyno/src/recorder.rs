@@ -1,5 +1,6 @@
 //! Completes records and writes them, away from the threads that keep time.
 
+use tokendyno_analysis::Rolling;
 use tokendyno_plan::Secrets;
 use tokendyno_record::{Outcome, Phase, Record, RecordWriter};
 use tokendyno_report::Snapshot;
@@ -14,7 +15,7 @@ pub struct Recorder<'a> {
     pub save_replies: bool,
     pub totals: Snapshot,
     pub records: u64,
-    pub rolling: tokendyno_analysis::Rolling,
+    pub rolling: Rolling,
 }
 
 impl Recorder<'_> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use tokendyno_http::ServedModel;
 use tokendyno_hub::Name;
-use tokendyno_plan::{BUILTIN_TOKENIZER, TraceSource, Workload};
+use tokendyno_plan::{BUILTIN_TOKENIZER, NO_TOKENIZER, TraceSource, Workload};
 use tokendyno_tokenizer::Tokenizer;
 
 /// The file of a published corpus of traces.
@@ -18,9 +18,7 @@ pub fn load_tokenizer(source: &str) -> Result<Tokenizer> {
 /// Unless it `encodes_much`, it is the kind that loads fastest.
 pub fn load_tokenizer_for(source: &str, encodes_much: bool) -> Result<Tokenizer> {
     // Without a tokenizer, preflight still needs text for its probe.
-    if [BUILTIN_TOKENIZER, tokendyno_plan::NO_TOKENIZER].contains(&source)
-        && !Path::new(source).is_dir()
-    {
+    if [BUILTIN_TOKENIZER, NO_TOKENIZER].contains(&source) && !Path::new(source).is_dir() {
         return Ok(tokendyno_workload::builtin_tokenizer());
     }
     let load = if encodes_much { Tokenizer::from_folder } else { Tokenizer::light_from_folder };

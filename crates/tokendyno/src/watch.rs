@@ -1,13 +1,14 @@
 //! The thread that writes the run directory and shows progress while the engine runs.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
-use tokendyno_engine::Observer;
+use tokendyno_engine::{Finished, Observer};
 use tokendyno_record::{Record, RunDirectory, RunEnd, RunFacts};
 use tokendyno_report::{Progress, ProgressDisplay, Snapshot};
 use tokendyno_scrape::Scraper;
@@ -181,7 +182,7 @@ impl Watch<'_> {
         Ok(())
     }
 
-    pub fn write_end(&mut self, finished: &tokendyno_engine::Finished) -> Result<()> {
+    pub fn write_end(&mut self, finished: &Finished) -> Result<()> {
         let (Some(facts), Some(&(start, cpu_before))) = (&mut self.facts, self.shared.start.get())
         else {
             return Ok(());

@@ -133,12 +133,8 @@ impl Engine {
 
     /// Each one's id and text, and whether it is special.
     pub fn added_tokens(&self) -> Vec<(u32, String, bool)> {
-        let of = |engine: &fastokens::Tokenizer| {
-            engine
-                .added_token_configs()
-                .iter()
-                .map(|token| (token.id, token.content.clone(), token.special))
-                .collect()
+        let of = |tokens: &[AddedTokenConfig]| {
+            tokens.iter().map(|token| (token.id, token.content.clone(), token.special)).collect()
         };
         match self {
             Self::Fast(engine) => of(engine.added_token_configs()),

@@ -8,6 +8,7 @@ use crate::definition::{self, Definition};
 use crate::engine::Engine;
 use crate::files::Files;
 use crate::kimi::{self, LongTextCuts};
+use crate::light::Light;
 use crate::special::SpecialTokens;
 use crate::{Error, Hints, Tokenizer};
 
@@ -63,9 +64,7 @@ fn load_engine(
     };
     for name in [DEFINITION, "tokenizer.json.gz"] {
         if let Some(file) = files.read(name)? {
-            if let Some(light) =
-                is_light.then(|| crate::light::Light::from_json(&file.text, config)).flatten()
-            {
+            if let Some(light) = is_light.then(|| Light::from_json(&file.text, config)).flatten() {
                 return Ok((Engine::Light(light.into()), None));
             }
             return build(name, config, &|| file.json());

@@ -11,6 +11,7 @@ use crate::Error;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::files::Text;
+use crate::light::Light;
 
 pub(crate) const WINDOW_CHARS: usize = 400_000;
 /// The longest run of whitespace, or of anything else, that is encoded in one piece.
@@ -34,7 +35,7 @@ pub(crate) fn build(
     let cuts = LongTextCuts::new(named.iter().map(|token| &token.content)).map_err(damaged)?;
     let (pattern, markers) = markers(lines as u32, config).map_err(damaged)?;
     if let Some(light) =
-        is_light.then(|| crate::light::Light::from_ranks(&file.text, &pattern, &markers)).flatten()
+        is_light.then(|| Light::from_ranks(&file.text, &pattern, &markers)).flatten()
     {
         return Ok((Engine::Light(light.into()), cuts));
     }

@@ -18,15 +18,14 @@ use std::path::Path;
 
 use rustc_hash::FxHashSet;
 
-pub use crate::chat::{Chat, ChatTemplate};
-pub use crate::error::Error;
-pub use crate::source::locate;
-pub use crate::special::SpecialTokens;
-
 use crate::chat::ChatFormat;
+pub use crate::chat::{Chat, ChatTemplate};
 use crate::config::Config;
 use crate::engine::Engine;
+pub use crate::error::Error;
 use crate::kimi::LongTextCuts;
+pub use crate::source::locate;
+pub use crate::special::SpecialTokens;
 
 pub struct Tokenizer {
     engine: Engine,

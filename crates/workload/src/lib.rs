@@ -21,8 +21,6 @@ mod trace;
 use std::io;
 use std::path::PathBuf;
 
-use tokendyno_plan::Selection;
-
 pub use arrivals::arrivals;
 pub use dataset::{Dataset, Outline, detect_format};
 pub use documents::{Document, Documents};
@@ -36,6 +34,7 @@ pub use prompt_file::PromptList;
 pub use text::{
     TextPool, builtin_tokenizer, generated_text, generated_text_for, read_text, vocabulary_text,
 };
+use tokendyno_plan::Selection;
 pub use trace::{Corpus, Position, Trace, Turn};
 
 /// The most tokens that one prompt may have.

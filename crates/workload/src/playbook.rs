@@ -1,4 +1,4 @@
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rand::RngExt;
@@ -361,9 +361,7 @@ impl Playbook {
         self.lock_replies().remove(&play);
     }
 
-    fn lock_replies(
-        &self,
-    ) -> std::sync::MutexGuard<'_, FxHashMap<u64, FxHashMap<u32, Arc<Literal>>>> {
+    fn lock_replies(&self) -> MutexGuard<'_, FxHashMap<u64, FxHashMap<u32, Arc<Literal>>>> {
         self.replies.lock().expect("nothing panics under this lock")
     }
 

@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokendyno_analysis::Summary;
+use tokendyno_files::{Draft, write_file};
 use tokendyno_record::{Ending, RunDirectory, RunFacts, StoredPlan};
 
 use super::flags::{ExportLevel, ServerFormat};
 use super::{Flags, records, server, summary};
-use tokendyno_files::{Draft, write_file};
 
 const MIN_SLICE: Duration = Duration::from_millis(10);
 

@@ -14,6 +14,7 @@ use tokendyno_plan::{
 };
 
 use super::refusals;
+use crate::ProbeFlags;
 
 /// Measure a server with aiperf's flags, and write aiperf's files
 ///
@@ -54,7 +55,7 @@ pub struct Flags {
     #[command(flatten)]
     pub(super) output: OutputFlags,
     #[command(flatten)]
-    pub probes: crate::ProbeFlags,
+    pub probes: ProbeFlags,
     #[command(flatten)]
     needless: NeedlessFlags,
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use tokendyno_files::{Draft, Spill};
 use tokendyno_record::{Cause, Failure, Outcome, Phase, Record};
 
 use super::artifacts::{File, Source};
@@ -14,7 +15,6 @@ use super::figures::Aggregate;
 use super::flags::ExportLevel;
 use super::metrics::{Facts, INTER_CHUNK, METRICS, ms};
 use super::slices::Slices;
-use tokendyno_files::{Draft, Spill};
 
 /// Errors whose messages all differ must not fill the summary.
 const MAX_KINDS_OF_ERROR: usize = 1000;

@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use anyhow::Result;
 use serde_json::{Map, json};
+use tokendyno_files::{Draft, csv_rows};
 use tokendyno_record::{Phase, Record};
 
 use super::artifacts::{File, Source};
 use super::figures::{Aggregate, to_json};
 use super::metrics::Facts;
-use tokendyno_files::{Draft, csv_rows};
 
 pub struct Slices {
     /// In the records' time.

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tokendyno_analysis::{InvalidReason, Summary, Validity};
+use tokendyno_files::{csv_rows, write_file};
 use tokendyno_plan::{TraceSource, Workload};
 use tokendyno_record::Ending;
 
@@ -10,7 +11,6 @@ use super::VERSION;
 use super::artifacts::{File, Source};
 use super::figures::{Figure, to_json};
 use super::records::Totals;
-use tokendyno_files::{csv_rows, write_file};
 
 const COLUMNS: [&str; 14] = [
     "avg", "min", "max", "sum", "p1", "p5", "p10", "p25", "p50", "p75", "p90", "p95", "p99", "std",

@@ -12,6 +12,7 @@ use tokendyno_plan::{Api, Pacing, Plan, Rate, Seconds, Secrets, Synthetic, Targe
 
 use super::console::METRICS;
 use super::{Benchmark, Dialect, Output};
+use crate::ProbeFlags;
 
 const REQUEST_TIMEOUT: Seconds = Seconds::whole(6 * 3600);
 
@@ -99,7 +100,7 @@ pub(super) struct SharedFlags {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub probes: crate::ProbeFlags,
+    pub probes: ProbeFlags,
 }
 
 impl SharedFlags {

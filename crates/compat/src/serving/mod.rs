@@ -16,10 +16,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+pub use result::Published;
 use serde_json::{Map, Value};
 use tokendyno_plan::{Plan, Secrets};
 
-pub use result::Published;
+use crate::ProbeFlags;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
@@ -41,7 +42,7 @@ pub struct Benchmark {
     /// How long the server may take to come up.
     pub wait: Duration,
     pub dry_run: bool,
-    pub probes: crate::ProbeFlags,
+    pub probes: ProbeFlags,
     pub shows_progress: bool,
     pub output: Output,
 }

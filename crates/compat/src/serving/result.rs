@@ -8,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 use jiff::{Timestamp, ZonedDateTime};
 use serde_json::{Map, Value, json};
 use tokendyno_analysis::{Summary, Window};
-use tokendyno_plan::{Goals, Pacing, Plan};
+use tokendyno_files::write_file;
+use tokendyno_plan::{Goals, Pacing, Plan, Rate};
 use tokendyno_record::{Ending, RunDirectory};
 
 use super::console::{self, METRICS};
 use super::measures::{Measures, Row};
 use super::{Dialect, Output, speculation};
-use tokendyno_files::write_file;
 
 const MAX_FAILURE_RATE: f64 = 0.05;
 
@@ -183,7 +183,7 @@ impl Output {
                 ],
             );
         }
-        let Pacing::Rate(rate @ tokendyno_plan::Rate { ramp: Some(_), .. }) = plan.pacing else {
+        let Pacing::Rate(rate @ Rate { ramp: Some(_), .. }) = plan.pacing else {
             return;
         };
         let (mut changes, mut reached) = (Vec::new(), rate.per_second as u64 - 1);

@@ -1,5 +1,6 @@
 //! `report.html`: one file that needs nothing else.
 
+mod lines;
 mod others;
 mod run;
 mod sweep;

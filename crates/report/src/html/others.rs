@@ -4,9 +4,9 @@ use serde_json::Value;
 use tokendyno_analysis::{Comparison, Side};
 use tokendyno_record::GateResult;
 
-use super::sweep::Lines;
+use super::lines::Lines;
 use super::{Page, Tile};
-use crate::chart::Scale::{Linear, Nines};
+use crate::axis::Scale::{Linear, Nines};
 use crate::chart::{Chart, Mark};
 use crate::{comparison, counted, gate};
 

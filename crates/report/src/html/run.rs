@@ -8,8 +8,9 @@ use tokendyno_eval::Scores;
 use tokendyno_record::{Ending, StoredPlan};
 
 use super::{Page, SIMULATED, Tile};
-use crate::chart::Scale::{Linear, Log, Nines, Rows};
-use crate::chart::{Chart, Mark, Scale};
+use crate::axis::Scale;
+use crate::axis::Scale::{Linear, Log, Nines, Rows};
+use crate::chart::{Chart, Mark};
 use crate::markup::Table;
 use crate::text::percent;
 use crate::{console, counted, describe_plan, figure, whole};

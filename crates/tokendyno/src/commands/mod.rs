@@ -11,6 +11,7 @@ pub mod report;
 pub mod run;
 pub mod scenario;
 pub mod serving;
+mod shared;
 pub mod sim;
 pub mod sweep;
 pub mod tokenizer;
@@ -19,8 +20,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use tokendyno_plan::{Hardware, Plan, Secrets};
+use tokendyno_plan::{Plan, Secrets};
 
+use self::shared::{ConnectionFlags, HardwareFlags};
 use crate::measure::{self, Measured};
 use crate::preflight::{self, Order};
 use crate::{Exit, output};
@@ -60,90 +62,6 @@ impl OutputFlags {
                 Exit::Failed
             },
         ))
-    }
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Cost")]
-pub struct HardwareFlags {
-    /// The server's GPUs, for figures per GPU
-    #[arg(long, value_name = "N")]
-    pub gpus: Option<f64>,
-    /// Of one GPU, in any currency, for the price of a million tokens
-    #[arg(long, value_name = "PRICE", conflicts_with = "price_per_hour")]
-    price_per_gpu_hour: Option<f64>,
-    /// Of the whole server
-    #[arg(long, value_name = "PRICE")]
-    price_per_hour: Option<f64>,
-}
-
-impl HardwareFlags {
-    fn over(&self, base: Hardware) -> Hardware {
-        let given = Hardware {
-            gpus: self.gpus.or(base.gpus),
-            price_per_gpu_hour: self.price_per_gpu_hour,
-            price_per_hour: self.price_per_hour,
-        };
-        if self.price_per_gpu_hour.or(self.price_per_hour).is_some() {
-            given
-        } else {
-            Hardware { gpus: given.gpus, ..base }
-        }
-    }
-}
-
-/// The server, for commands whose requests are worded by a protocol.
-#[derive(Args)]
-#[command(next_help_heading = "Server")]
-pub struct ConnectionFlags {
-    /// The server's address
-    #[arg(long, default_value = tokendyno_plan::DEFAULT_URL)]
-    url: String,
-    /// [default: the file's, or else the server's first]
-    #[arg(long, value_name = "NAME")]
-    model: Option<String>,
-    #[arg(long, value_name = "ID_OR_DIR", help = format!("{TOKENIZER_HELP}; with one, the server's counts are checked"))]
-    tokenizer: Option<String>,
-    /// Sent as a bearer token, and never stored
-    #[arg(long, value_name = "KEY", env = "OPENAI_API_KEY", hide_env_values = true)]
-    api_key: Option<String>,
-    /// One more header for each request; its value is never stored
-    #[arg(long, short = 'H', value_name = "NAME:VALUE")]
-    header: Vec<String>,
-    /// Accept any certificate
-    #[arg(long)]
-    insecure: bool,
-    /// How long the server may take to come up
-    #[arg(long, value_name = "TIME")]
-    wait: Option<tokendyno_plan::Seconds>,
-    /// The share of requests that may fail
-    #[arg(long, value_name = "SHARE", value_parser = tokendyno_plan::parse::share, default_value = "5%")]
-    max_failure_rate: f64,
-    /// Keep each request's body in requests.jsonl
-    #[arg(long)]
-    save_requests: bool,
-    #[command(flatten)]
-    probes: tokendyno_compat::ProbeFlags,
-}
-
-impl ConnectionFlags {
-    fn order(&self, output: &OutputFlags) -> Result<Order> {
-        let mut plan = Plan { max_failure_rate: self.max_failure_rate, ..Plan::default() };
-        plan.target = tokendyno_plan::Target::new(
-            anyhow::Context::context(self.url.parse(), "--url")?,
-            Vec::from_iter(self.model.clone()),
-        );
-        (plan.target.insecure, plan.client.save_requests) = (self.insecure, self.save_requests);
-        plan.tokenizer =
-            self.tokenizer.as_ref().map_or(Ok(tokendyno_plan::NO_TOKENIZER.into()), |given| {
-                tokendyno_plan::parse::tokenizer_source(given, None)
-            })?;
-        let secrets = Secrets::new(self.api_key.as_deref(), &self.header)?;
-        Ok(Order {
-            wait: self.wait.map(|time| time.get()).unwrap_or_default(),
-            probes: self.probes,
-            ..output.order(plan, secrets)
-        })
     }
 }
 

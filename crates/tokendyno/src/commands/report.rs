@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tokendyno_analysis::Cost;
 use tokendyno_eval::EvalFolder;
-use tokendyno_record::{GateResult, RunDirectory, read_versioned};
+use tokendyno_record::{Attempt, GateResult, RunDirectory, read_versioned};
 use tokendyno_report::{export_csv, export_parquet, render_gate};
 
 use super::HardwareFlags;
@@ -81,7 +81,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
             Exit::of(result.passed),
         )
     } else if is_run {
-        let run = tokendyno_record::Attempt::read(folder)?
+        let run = Attempt::read(folder)?
             .map_or_else(|| RunDirectory::open(folder), |ranks| ranks.merge(folder))?;
         let (mut summary, hardware) =
             (tokendyno_analysis::summarize(&run)?, flags.hardware.over(run.plan()?.plan.hardware));

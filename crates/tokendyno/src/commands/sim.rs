@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tokendyno_eval::{Pupil, Source, Task};
-use tokendyno_plan::{BUILTIN_TOKENIZER, Seconds};
+use tokendyno_plan::{BUILTIN_TOKENIZER, Seconds, Secrets};
 use tokendyno_sim::{Answers, CacheSize, Config, Costs, Fault, Faults, ReplyShape, Server, Timing};
 
 use crate::{Exit, output, sources};
@@ -219,7 +219,7 @@ impl Flags {
                 reports_usage: !self.reply.no_usage,
                 natural_tokens: self.reply.natural_tokens,
             },
-            authorization: tokendyno_plan::Secrets::new(self.api_key.as_deref(), &[])?
+            authorization: Secrets::new(self.api_key.as_deref(), &[])?
                 .headers()
                 .next()
                 .map(|(_, value)| value),

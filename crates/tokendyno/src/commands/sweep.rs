@@ -10,11 +10,11 @@ use serde_json::json;
 use tokendyno_files::write_file;
 use tokendyno_plan::file::Document;
 use tokendyno_plan::parse::{count, share};
-use tokendyno_record::RunDirectory;
+use tokendyno_record::{CheckStatus, RunDirectory, StoredPlan};
 use tokendyno_report::{counted, printable, render_checklist};
 
 use super::run::{self, Base};
-use crate::preflight::Loaded;
+use crate::preflight::{Loaded, Order};
 use crate::sweep::Sweep;
 use crate::sweep::driver::Driver;
 use crate::sweep::file::{Axes, SweepFile, Word};
@@ -165,7 +165,7 @@ fn point_order(
     added: Vec<String>,
     file: &SweepFile,
     base: &Base,
-) -> Result<crate::preflight::Order> {
+) -> Result<Order> {
     let parsed =
         Flags::try_parse_from(added.into_iter().map(Into::into).chain(arguments.iter().cloned()));
     let mut flags = parsed
@@ -229,16 +229,14 @@ fn report_check(Request { sweep, flags, out, .. }: &Request) -> Result<Exit> {
     let mut checks =
         checked.as_ref().map_or_else(|list| list.0.clone(), |plans| plans[0].checks.clone());
     for check in checked.iter().flatten().flat_map(|stored| &stored.checks) {
-        if check.status == tokendyno_record::CheckStatus::Warning && !checks.contains(check) {
+        if check.status == CheckStatus::Warning && !checks.contains(check) {
             checks.push(check.clone());
         }
     }
     let saved = RunDirectory::file_text(&json!({ "passed": checked.is_ok(), "checks": checks }));
     // A folder that cannot be written is one of the findings.
     if flags.run.output.out.is_some()
-        && !checks.iter().any(|check| {
-            check.name == "folder" && check.status == tokendyno_record::CheckStatus::Failed
-        })
+        && !checks.iter().any(|check| check.name == "folder" && check.status == CheckStatus::Failed)
     {
         std::fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
         write_file(out.join("preflight.json"), &saved)?;
@@ -253,10 +251,7 @@ fn report_check(Request { sweep, flags, out, .. }: &Request) -> Result<Exit> {
         Err(list) => format!("FAILED: {}", counted(list.failures().count() as u64, "finding")),
     };
     let plan = checked.as_ref().ok().map(|plans| {
-        output::checked_plan(&tokendyno_record::StoredPlan {
-            checks: checks.clone(),
-            ..plans[0].clone()
-        })
+        output::checked_plan(&StoredPlan { checks: checks.clone(), ..plans[0].clone() })
     });
     output::result(&if flags.run.output.json {
         saved

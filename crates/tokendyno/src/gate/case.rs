@@ -9,9 +9,10 @@ use serde_json::Value;
 use tokendyno_analysis::WarningKind;
 use tokendyno_compat::aisbench::{self, Performance};
 use tokendyno_compat::nightly::{Case, CaseType};
-use tokendyno_eval::Wording;
+use tokendyno_eval::{Task, Wording};
 use tokendyno_plan::{Pacing, PromptFile, PromptFormat, Workload};
 use tokendyno_record::{CaseResult, RunDirectory};
+use tokendyno_workload::Documents;
 
 use super::datasets::{Datasets, Found};
 use crate::evaluate::Evaluation;
@@ -38,6 +39,54 @@ pub fn kind_and_unit(case: &Case) -> (&'static str, &'static str) {
         ("accuracy", "%")
     } else {
         ("performance", "tokens/s")
+    }
+}
+
+impl Work {
+    fn of(case: &Case, task: Task, found: Found, mut order: Order) -> Result<Self> {
+        let limit = case.limit().map(|own| own.get() as usize);
+        let most = if let Found::Public(_, most) = found { most } else { None };
+        Ok(match (found, case.case_type) {
+            (Found::Generated { prompts, rows }, _) => {
+                // Cases that name one dataset send the same prompts, as they would with the real one.
+                let mut seed = DefaultHasher::new();
+                (order.plan.seed, &case.dataset_path).hash(&mut seed);
+                (order.plan.workload, order.plan.stop.requests, order.plan.seed) =
+                    (Workload::Synthetic(prompts), Some(rows), seed.finish() >> 32);
+                Work::Performance(order.into())
+            }
+            (Found::Real(source), CaseType::Performance) => {
+                let path = task.files(&source, false)?.remove(0);
+                let rows = Documents::open(&path)?.take(limit.unwrap_or(usize::MAX)).count();
+                order.plan.stop.requests = NonZeroU64::new(rows as u64).or(Some(NonZeroU64::MIN));
+                let (format, output_tokens) =
+                    (Some(PromptFormat::Questions), Some(case.max_out_len));
+                order.plan.workload = Workload::Prompts(PromptFile {
+                    path,
+                    format,
+                    output_tokens,
+                    in_order: true,
+                    may_repeat: false,
+                });
+                Work::Performance(order.into())
+            }
+            (Found::Real(source) | Found::Public(source, _), _) => {
+                let paper = task.paper(
+                    &source,
+                    Wording { limit: limit.into_iter().chain(most).min(), as_one_text: false },
+                )?;
+                Work::Accuracy(
+                    Evaluation {
+                        task,
+                        paper,
+                        max_tokens: case.max_out_len,
+                        min_score: None,
+                        order,
+                    }
+                    .into(),
+                )
+            }
+        })
     }
 }
 
@@ -69,55 +118,7 @@ impl<'a> Checked<'a> {
             order.plan.tokenizer = case.model_path.clone().unwrap_or_default();
         }
         preflight::survey(&mut order)?;
-        let limit = case.limit().map(|own| own.get() as usize);
-        let work = match (found, case.case_type) {
-            (Found::Generated { prompts, rows }, _) => {
-                // Cases that name one dataset send the same prompts, as they would with the real one.
-                let mut seed = DefaultHasher::new();
-                (order.plan.seed, &case.dataset_path).hash(&mut seed);
-                (order.plan.workload, order.plan.stop.requests, order.plan.seed) =
-                    (Workload::Synthetic(prompts), Some(rows), seed.finish() >> 32);
-                Work::Performance(order.into())
-            }
-            (Found::Real(source), CaseType::Performance) => {
-                let path = task.files(&source, false)?.remove(0);
-                let rows = tokendyno_workload::Documents::open(&path)?
-                    .take(limit.unwrap_or(usize::MAX))
-                    .count();
-                order.plan.stop.requests = NonZeroU64::new(rows as u64).or(Some(NonZeroU64::MIN));
-                let (format, output_tokens) =
-                    (Some(PromptFormat::Questions), Some(case.max_out_len));
-                order.plan.workload = Workload::Prompts(PromptFile {
-                    path,
-                    format,
-                    output_tokens,
-                    in_order: true,
-                    may_repeat: false,
-                });
-                Work::Performance(order.into())
-            }
-            (found, _) => {
-                let (source, most) = match found {
-                    Found::Public(source, most) => (source, most),
-                    Found::Real(source) => (source, None),
-                    Found::Generated { .. } => unreachable!("it is matched above"),
-                };
-                let paper = task.paper(
-                    &source,
-                    Wording { limit: limit.into_iter().chain(most).min(), as_one_text: false },
-                )?;
-                Work::Accuracy(
-                    Evaluation {
-                        task,
-                        paper,
-                        max_tokens: case.max_out_len,
-                        min_score: None,
-                        order,
-                    }
-                    .into(),
-                )
-            }
-        };
+        let work = Work::of(case, task, found, order)?;
         let ready = match &work {
             Work::Performance(order) => preflight::prepare_with(order, loaded)?,
             Work::Accuracy(evaluation) => evaluation.check(loaded)?,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use tokendyno_compat::nightly::{Case, CaseType};
 use tokendyno_eval::{Source, Task};
+use tokendyno_hub::Repo;
 use tokendyno_plan::Synthetic;
 
 const LITE_ROWS: usize = 32;
@@ -76,8 +77,7 @@ impl Datasets {
         let name: tokendyno_hub::Name =
             id.parse().map_err(|_| anyhow!("there is no such folder"))?;
         let is_cached = || {
-            tokendyno_hub::Repo::open(&name, tokendyno_hub::Kind::Dataset)
-                .is_ok_and(|repo| repo.folder().is_dir())
+            Repo::open(&name, tokendyno_hub::Kind::Dataset).is_ok_and(|repo| repo.folder().is_dir())
         };
         if let Some(outage) = self.outage.as_ref().filter(|_| !is_cached()) {
             return Err(anyhow!("{outage}"));

@@ -3,12 +3,14 @@
 mod case;
 mod datasets;
 
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
 use tokendyno_compat::aisbench;
 use tokendyno_compat::nightly::{self, GateFile, Test, TtftComparison};
 use tokendyno_files::{file_name, write_under};
+use tokendyno_http::Server;
 use tokendyno_record::{CaseResult, CheckStatus, GateResult, RunDirectory};
 use tokendyno_report::{gate_junit, gate_markdown, printable, render_gate};
 
@@ -75,13 +77,10 @@ impl<'a> Gate<'a> {
         let _lock = tokendyno_files::lock_folder(&out, ".gate.lock", "gate")?;
         output::forget_other_results(&out, "")?;
         signals::catch()?;
-        let version = tokendyno_http::Server::of(
-            &self.order.plan.target.url,
-            &self.order.plan.target,
-            &self.order.secrets,
-        )
-        .version()
-        .unwrap_or_default();
+        let version =
+            Server::of(&self.order.plan.target.url, &self.order.plan.target, &self.order.secrets)
+                .version()
+                .unwrap_or_default();
         let places = Vec::from_iter(
             self.tests
                 .iter()
@@ -161,7 +160,7 @@ impl<'a> Gate<'a> {
 }
 
 /// The files that follow from `gate.json`.
-pub fn write_views(out: &std::path::Path, result: &GateResult) -> Result<()> {
+pub fn write_views(out: &Path, result: &GateResult) -> Result<()> {
     write_under(out, "junit.xml", gate_junit(result))?;
     write_under(out, "summary.md", gate_markdown(result))?;
     tokendyno_report::gate_page(result).write(out)

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
 use tokendyno_engine::{BuildError, Observer, Options, Requests, Timeouts};
-use tokendyno_http::Server;
 use tokendyno_plan::{Plan, UsageReports};
 use tokendyno_record::{Cause, CheckStatus, Outcome, Record, Request};
 use tokendyno_report::whole;
@@ -25,11 +24,6 @@ const OUTPUT_TOKENS: u32 = 16;
 const TIMEOUT: Duration = Duration::from_secs(180);
 /// How long a server that is full gets, even if no wait was asked for.
 const MIN_WAIT: Duration = Duration::from_secs(2);
-/// Counts that differ by a larger share would distort the results.
-const MAX_SHARE: f64 = 0.02;
-const FEW_TOKENS: i64 = 4;
-const TEMPLATE_TOKENS: i64 = 64;
-
 pub(super) fn check(
     order: &Order,
     plan: &Plan,
@@ -117,18 +111,18 @@ fn check_context(
     }
 }
 
-struct Prober<'a> {
-    order: &'a Order,
-    plan: &'a Plan,
-    playbook: &'a Playbook,
+pub(super) struct Prober<'a> {
+    pub order: &'a Order,
+    pub plan: &'a Plan,
+    pub playbook: &'a Playbook,
     servers: &'a Servers,
     server: usize,
 }
 
-struct Probe {
-    prompt: Prompt,
+pub(super) struct Probe {
+    pub prompt: Prompt,
     /// What the server should count, with its template or BOS.
-    expected: u32,
+    pub expected: u32,
     record: Record,
 }
 
@@ -141,13 +135,13 @@ impl Probe {
         )
     }
 
-    fn excess(&self) -> Option<i64> {
+    pub fn excess(&self) -> Option<i64> {
         Some(i64::from(self.record.reply.usage.input?) - i64::from(self.expected))
     }
 }
 
 impl Prober<'_> {
-    fn ask(&self, tokens: u32) -> Result<Probe> {
+    pub fn ask(&self, tokens: u32) -> Result<Probe> {
         let (prompt, deadline) =
             (self.playbook.probe(tokens)?, Instant::now() + self.order.wait.max(MIN_WAIT));
         loop {
@@ -221,102 +215,6 @@ impl Prober<'_> {
         };
         ids.map_or(prompt.tokens(), |ids| ids.len() as u32)
     }
-
-    fn check_tokens(&self, probe: &Probe, tokens: u32, list: &mut Checklist) {
-        let (ours, excess) = (i64::from(probe.expected), probe.excess());
-        let ids = self.compare_ids(&probe.prompt);
-        let explained = if ids.as_ref().is_some_and(|ids| ids.counts.is_none()) {
-            TEMPLATE_TOKENS
-        } else {
-            FEW_TOKENS
-        };
-        // A template adds the same to every prompt, so a shorter one tells it from another vocabulary.
-        let short = excess
-            .filter(|excess| excess.abs() > explained)
-            .and_then(|_| self.ask(tokens.div_ceil(8)).ok());
-        let drift = short
-            .and_then(|short| Some((excess? - short.excess()?, ours - i64::from(short.expected))));
-        let counts =
-            excess.map(|excess| (ours, ours + excess)).or(ids.as_ref().and_then(|ids| ids.counts));
-        let drift = drift
-            .or(counts.filter(|_| excess.is_none()).map(|(ours, theirs)| (theirs - ours, ours)));
-        let both = counts.map(|(ours, theirs)| {
-            format!("The server counts {theirs} tokens in a prompt where we count {ours}")
-        });
-        let has_template =
-            self.playbook.pool().tokenizer().can_chat() || !self.plan.target.api.takes_messages();
-        if drift.is_some_and(|(drift, over)| {
-            drift.abs() > FEW_TOKENS && drift.abs() as f64 > MAX_SHARE * over as f64
-        }) {
-            let (status, advice) = match self.order.probes.allow_token_mismatch {
-                true => (CheckStatus::Warning, "so lengths are not as stated"),
-                false => (
-                    CheckStatus::Failed,
-                    "which would distort the results; give --tokenizer the served model's files, or add --allow-token-mismatch",
-                ),
-            };
-            list.add("tokens", status, format!("{}, {advice}.", both.unwrap_or_default()));
-        } else if let Some(cause) = ids.as_ref().and_then(|ids| ids.cause) {
-            list.warn("tokens", [format!("The server's ids differ from ours. {cause}")]);
-        } else if excess.is_some_and(|excess| excess != 0) && has_template {
-            list.warn(
-                "tokens",
-                [format!(
-                    "{}; `tokendyno tokenizer check` can tell why.",
-                    both.unwrap_or_default()
-                )],
-            );
-        } else if ids.is_some() || excess.is_some() {
-            list.add(
-                "tokens",
-                CheckStatus::Passed,
-                if ids.is_some() {
-                    "the server's ids are ours"
-                } else {
-                    "the server's count is ours, apart from any template"
-                },
-            );
-        } else {
-            list.add("tokens", CheckStatus::Unknown, "the server tells neither ids nor counts");
-        }
-    }
-
-    /// Absent if the server has no tokenize route.
-    fn compare_ids(&self, prompt: &Prompt) -> Option<Ids> {
-        let (target, tokenizer) = (&self.plan.target, self.playbook.pool().tokenizer());
-        let text = prompt
-            .messages()
-            .next()
-            .map(|(_, text)| text)
-            .or_else(|| tokenizer.decode(prompt.ids.as_ref()?).ok())?;
-        let server = Server::of(&target.url, target, &self.order.secrets);
-        let agreement =
-            tokendyno_probe::check_ids(&server, Some(&target.models[0]), tokenizer, &text)
-                .ok()??;
-        let counts = agreement.findings.iter().find_map(|finding| match &finding.outcome {
-            tokendyno_probe::Outcome::Differs(own) if finding.sample == "generated prompt" => {
-                Some((own.our_count as i64, own.server_count as i64))
-            }
-            _ => None,
-        });
-        // No workload of ours has tools, and no completion a template.
-        let matters = |(sample, _): &(&str, _)| {
-            *sample != "chat with tools" && (*sample != "chat" || target.api.takes_messages())
-        };
-        Some(Ids {
-            counts,
-            cause: agreement
-                .first_difference()
-                .filter(matters)
-                .map(|(_, difference)| difference.cause.explanation()),
-        })
-    }
-}
-
-struct Ids {
-    /// Ours and the server's, if the ids of plain text differ.
-    counts: Option<(i64, i64)>,
-    cause: Option<&'static str>,
 }
 
 struct OneRequest<'a> {

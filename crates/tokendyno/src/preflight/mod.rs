@@ -6,6 +6,7 @@ mod generation;
 mod machine;
 mod plans;
 mod servers;
+mod tokens;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -19,12 +20,14 @@ use tokendyno_engine::Endpoint;
 use tokendyno_plan::{Plan, Secrets, TraceFormat, Workload};
 use tokendyno_record::{CheckStatus, ScenarioFacts, StoredPlan};
 use tokendyno_report::{Progress, counted};
+use tokendyno_sim::OWNER;
 use tokendyno_workload::Playbook;
 
 pub use self::checklist::Checklist;
 pub use self::files::Loaded;
 use self::servers::Servers;
 pub use self::servers::check_listed;
+use crate::ranks::Meeting;
 
 /// The checks whose failure no other server could mend.
 pub const OF_THE_PLAN: [&str; 3] = ["model", "tokens", "folder"];
@@ -58,7 +61,7 @@ pub struct Order {
     /// Absent: a new one.
     pub salt: Option<u64>,
     /// Only for one rank of several.
-    pub meeting: Option<Arc<crate::ranks::Meeting>>,
+    pub meeting: Option<Arc<Meeting>>,
 }
 
 impl Order {
@@ -175,6 +178,17 @@ pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checkli
     if list.has_failed() {
         return Err(list);
     }
+    Ok(ready(order, plan, playbook, salt, servers, list))
+}
+
+fn ready(
+    order: &Order,
+    plan: Plan,
+    playbook: Playbook,
+    salt: u64,
+    servers: Servers,
+    mut list: Checklist,
+) -> Ready {
     let Servers { endpoints, served } = servers;
     let mut stored = StoredPlan {
         tokendyno_version: env!("CARGO_PKG_VERSION").into(),
@@ -182,9 +196,7 @@ pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checkli
         text_fingerprint: playbook.pool().fingerprint(),
         dataset: files::dataset_facts(playbook.dataset()),
         salt: format!("{salt:016x}"),
-        simulated: served
-            .iter()
-            .any(|model| model.owned_by.as_deref() == Some(tokendyno_sim::OWNER)),
+        simulated: served.iter().any(|model| model.owned_by.as_deref() == Some(OWNER)),
         findings: Vec::new(),
         scenario: order.scenario.clone(),
         checks: Vec::new(),
@@ -202,5 +214,5 @@ pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checkli
         .map(|check| check.detail.clone())
         .collect();
     stored.checks = list.0;
-    Ok(Ready { stored, playbook, endpoints })
+    Ready { stored, playbook, endpoints }
 }

@@ -8,6 +8,7 @@ use tokendyno_engine::Endpoint;
 use tokendyno_http::{ServedModel, Server};
 use tokendyno_plan::{BaseUrl, Plan};
 use tokendyno_record::CheckStatus;
+use tokendyno_sim::OWNER;
 
 use super::{Checklist, Order};
 use crate::sources;
@@ -110,9 +111,7 @@ fn wait_for(
 
 /// Other servers may answer to names that they do not list.
 fn is_strict(served: &[ServedModel]) -> bool {
-    served
-        .iter()
-        .any(|model| matches!(model.owned_by.as_deref(), Some("vllm" | tokendyno_sim::OWNER)))
+    served.iter().any(|model| matches!(model.owned_by.as_deref(), Some("vllm" | OWNER)))
 }
 
 pub fn check_listed(models: &[String], served: &[ServedModel]) -> Result<()> {

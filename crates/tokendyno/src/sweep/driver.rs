@@ -5,14 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use tokendyno_analysis::Summary;
+use tokendyno_analysis::{Cost, Summary};
 use tokendyno_record::Ending;
 use tokendyno_report::printable;
 
 use super::folder::Folder;
+use super::row::{Row, Status};
 use super::search::{Load, Search};
 use super::server::{self, Started};
-use super::table::{Row, Status, Table};
+use super::table::Table;
 use super::{Point, Sweep};
 use crate::measure::{self, Measured};
 use crate::preflight::{self, Checklist, Loaded, Order};
@@ -164,8 +165,7 @@ impl<'a> Driver<'a> {
     fn earlier(&self, point: Point) -> Option<Row> {
         let run = self.folder.finished(&self.name(point))?;
         let mut summary = tokendyno_analysis::summarize(&run).ok()?;
-        summary.cost =
-            tokendyno_analysis::Cost::of(&summary, self.sweep.order(point).ok()?.plan.hardware);
+        summary.cost = Cost::of(&summary, self.sweep.order(point).ok()?.plan.hardware);
         output::store(&run, &summary, None).ok()?;
         (summary.requests.succeeded > 0).then(|| judge(point, summary, None))
     }

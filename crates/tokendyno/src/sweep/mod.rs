@@ -4,15 +4,17 @@ pub mod driver;
 pub mod file;
 pub mod folder;
 pub mod guard;
+mod row;
 pub mod search;
 mod server;
 pub mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use tokendyno_plan::Plan;
 use tokendyno_record::{CheckStatus, StoredPlan};
 
 use self::file::{Axes, Variant};
@@ -85,7 +87,7 @@ impl Sweep {
             (1..=MAX_POINTS).contains(&count),
             "a sweep has from 1 to {MAX_POINTS} points, and this one has {count}"
         );
-        let mut names = std::collections::BTreeSet::new();
+        let mut names = BTreeSet::new();
         for name in self.points().into_iter().map(|point| point.name(&self.variants[point.variant]))
         {
             ensure!(
@@ -102,8 +104,7 @@ impl Sweep {
                 if over == Load::Rate { rate } else { concurrency }.is_empty(),
                 "a search chooses its own loads; leave out their list"
             );
-            let tokendyno_plan::Plan { goals, stop, .. } =
-                self.order(self.cells()[0].at(over, to))?.plan;
+            let Plan { goals, stop, .. } = self.order(self.cells()[0].at(over, to))?.plan;
             let count = stop.requests.or(stop.plays).map_or(f64::MAX, |own| own.get() as f64);
             ensure!(
                 over == Load::Rate || count >= to,
@@ -246,7 +247,7 @@ impl Sweep {
         Ok(json!({
             "axes": self.axes, "repeats": self.repeats, "search": self.search, "variants": Value::from_iter(variants),
             "scenario": order.scenario.map(|own| own.name), // A price changes no measurement.
-        "plan": tokendyno_plan::Plan { hardware: Default::default(), ..order.plan },
+        "plan": Plan { hardware: Default::default(), ..order.plan },
             "tokenizer_fingerprint": first.tokenizer_fingerprint, "dataset_fingerprint": first.dataset.as_ref().map(|own| &own.fingerprint),
         }))
     }

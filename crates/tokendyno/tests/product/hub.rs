@@ -1,9 +1,9 @@
 //! Tokenizers and datasets from stand-ins for Hugging Face and ModelScope.
 
-use std::fs;
 use std::process::Command;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::thread;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fs, thread};
 
 use serde_json::json;
 use tempfile::TempDir;

@@ -1,9 +1,9 @@
 //! `run` against a server that shows what it was sent.
 
-use std::fs;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
-use std::thread;
+use std::{fs, thread};
 
 use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};

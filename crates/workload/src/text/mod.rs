@@ -11,15 +11,15 @@ mod pool;
 mod templates;
 mod user_text;
 
-use rand::seq::IndexedRandom;
-use tokendyno_tokenizer::Tokenizer;
-
-use crate::Error;
 pub use generate::{generated_text, generated_text_for};
 pub use lexicon::builtin_tokenizer;
 pub(crate) use passage::{Key, Passage};
 pub use pool::TextPool;
+use rand::seq::IndexedRandom;
+use tokendyno_tokenizer::Tokenizer;
 pub use user_text::read_text;
+
+use crate::Error;
 
 const OPENING_WORDS: usize = 8192;
 

@@ -1,3 +1,4 @@
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ pub struct TextPool {
 #[derive(Clone, Copy)]
 struct Cut {
     /// One more than the offset, so that `Option` takes no room.
-    byte: std::num::NonZeroU32,
+    byte: NonZeroU32,
     chars: u32,
 }
 
@@ -140,7 +141,7 @@ impl TextPool {
 
     fn mark_cut(&mut self, position: usize, chars: u32) {
         self.cuts.resize(position, None);
-        let byte = std::num::NonZeroU32::MIN.saturating_add(self.escaped.len() as u32);
+        let byte = NonZeroU32::MIN.saturating_add(self.escaped.len() as u32);
         self.cuts.push(Some(Cut { byte, chars }));
     }
 

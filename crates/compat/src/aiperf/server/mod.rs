@@ -9,6 +9,7 @@ use std::ops::Range;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tokendyno_analysis::{History, Window};
+use tokendyno_files::{Draft, Spill, csv_rows};
 use tokendyno_record::MetricKind;
 
 use self::series::{Grid, Labels};
@@ -16,7 +17,6 @@ use super::VERSION;
 use super::artifacts::{File, Source};
 use super::flags::ServerFormat;
 use crate::stats::Sorted;
-use tokendyno_files::{Draft, Spill, csv_rows};
 
 /// InferenceX's aggregation fails on metrics that have none of these.
 const ENGINE_PREFIXES: [&str; 5] = ["vllm:", "sglang:", "dynamo_", "atom:", "atom_"];

@@ -15,7 +15,7 @@ use tokendyno_plan::{
     TraceFormat, TraceOrder, UsageReports,
 };
 
-use crate::commands::{OutputFlags, TOKENIZER_HELP};
+use crate::commands::{HardwareFlags, OutputFlags, TOKENIZER_HELP};
 
 /// Measure a server with agentic traces or synthetic prompts
 ///
@@ -52,7 +52,7 @@ pub struct Flags {
     #[command(flatten)]
     pub metrics: MetricsFlags,
     #[command(flatten)]
-    pub hardware: crate::commands::HardwareFlags,
+    pub hardware: HardwareFlags,
     #[command(flatten)]
     pub probes: ProbeFlags,
     /// How long the server may take to come up

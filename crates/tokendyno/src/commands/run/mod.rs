@@ -2,7 +2,7 @@ mod flags;
 mod resolve;
 mod scenario;
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 
 use anyhow::Result;
 use tokendyno_plan::{Seconds, Secrets, Stop, TraceFormat, Workload};
@@ -23,8 +23,8 @@ pub struct RankFlags {
     #[arg(long, requires = "out")]
     distributed: bool,
     /// How many there are; only Kubernetes does not tell
-    #[arg(long, value_name = "N", requires = "distributed", value_parser = tokendyno_plan::parse::count::<std::num::NonZeroU32>)]
-    ranks: Option<std::num::NonZeroU32>,
+    #[arg(long, value_name = "N", requires = "distributed", value_parser = tokendyno_plan::parse::count::<NonZeroU32>)]
+    ranks: Option<NonZeroU32>,
     /// Go on without a rank that is silent for this long [default: 60s]
     #[arg(long, value_name = "TIME", requires = "distributed")]
     rank_timeout: Option<Seconds>,

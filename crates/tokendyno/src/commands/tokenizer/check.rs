@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::json;
+use tokendyno_http::Server;
 use tokendyno_plan::parse::tokenizer_source;
 use tokendyno_plan::{BaseUrl, DEFAULT_URL, Secrets, draw_seed};
 use tokendyno_report::{printable, render_agreement};
@@ -42,11 +43,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
     let url: BaseUrl = flags.url.parse().context("--url")?;
     let template = read_template(flags.chat_template.as_ref())?;
     let roots = tokendyno_http::roots_for(url.is_https(), false);
-    let server = tokendyno_http::Server::new(
-        &url,
-        &Secrets::new(flags.api_key.as_deref(), &[])?,
-        roots.as_deref(),
-    );
+    let server = Server::new(&url, &Secrets::new(flags.api_key.as_deref(), &[])?, roots.as_deref());
     let served = server.models()?;
     let model = flags.model.as_ref().or(served.first().map(|model| &model.id));
     preflight::check_listed(flags.model.as_slice(), &served)?;

@@ -6,9 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use tokendyno_tokenizer::{ChatTemplate, Tokenizer};
-
 use tokendyno_plan::parse::tokenizer_source;
+use tokendyno_tokenizer::{ChatTemplate, Tokenizer};
 
 use super::TOKENIZER_HELP;
 use crate::{Exit, sources};
