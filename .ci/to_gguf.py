@@ -62,7 +62,9 @@ def main(folder: Path, out: Path) -> None:
     for name, tensor in tensors(folder / "model.safetensors"):
         # llama.cpp rotates neighbouring rows, where transformers rotates the two halves.
         if heads := rotated.get(name.split(".")[-2]):
-            tensor = tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+            tensor = (
+                tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+            )
         stored = tensor.astype(np.float16) if tensor.ndim == 2 else tensor
         writer.add_tensor(str(names.get_name(name, try_suffixes=[".weight"])), stored)
     writer.write_header_to_file()

@@ -10,7 +10,7 @@ use crate::files::Files;
 use crate::kimi::{self, LongTextCuts};
 use crate::light::Light;
 use crate::special::SpecialTokens;
-use crate::{Error, Hints, Tokenizer};
+use crate::{Error, Hints, OnDemand, Tokenizer};
 
 pub(crate) const RANKS: &str = "tiktoken.model";
 pub(crate) const DEFINITION: &str = "tokenizer.json";
@@ -27,7 +27,7 @@ pub(crate) fn load(folder: &Path, is_light: bool) -> Result<Tokenizer, Error> {
     let special = SpecialTokens::new(&engine, &config)?;
     let chat = ChatFormat::read(&mut files, &config, &engine)?;
     let hints = Hints::new(&config, &engine);
-    let full = matches!(engine, Engine::Light(_)).then(|| (folder.into(), Default::default()));
+    let full = matches!(engine, Engine::Light(_)).then(|| OnDemand::new(folder));
     let plain = Tokenizer::new(engine, files.fingerprint());
     Ok(Tokenizer { long_text_cuts: cuts, special, chat, hints, full, ..plain })
 }

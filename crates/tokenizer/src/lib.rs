@@ -14,7 +14,8 @@ mod special;
 mod stages;
 mod wordlist;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustc_hash::FxHashSet;
 
@@ -36,8 +37,24 @@ pub struct Tokenizer {
     markers: FxHashSet<u32>,
     special_ids: FxHashSet<u32>,
     fingerprint: u128,
-    /// For a light engine: its folder, and the fast one once a text has needed it.
-    full: Option<(std::path::PathBuf, std::sync::OnceLock<Result<Box<Self>, String>>)>,
+    full: Option<OnDemand>,
+}
+
+/// The fast tokenizer behind a light one, loaded once a text needs it.
+struct OnDemand {
+    folder: PathBuf,
+    loaded: OnceLock<Result<Box<Tokenizer>, String>>,
+}
+
+impl OnDemand {
+    fn new(folder: &Path) -> Self {
+        Self { folder: folder.into(), loaded: OnceLock::new() }
+    }
+
+    fn get(&self) -> Result<&Tokenizer, Error> {
+        let load = || Tokenizer::from_folder(&self.folder).map(Box::new).map_err(|e| e.to_string());
+        self.loaded.get_or_init(load).as_deref().map_err(|cause| Error::Engine(cause.clone()))
+    }
 }
 
 /// What the config asks of those who truncate, pad and decode. None of it changes `encode`.
@@ -116,14 +133,8 @@ impl Tokenizer {
     /// Markers in the text become their ids. Nothing is added, not even BOS.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
         // The light engine's regular expressions take this one character for a space, and servers do not.
-        if let Some((folder, full)) = self.full.as_ref().filter(|_| text.contains('\u{180e}')) {
-            let load =
-                || Self::from_folder(folder).map(Box::new).map_err(|error| error.to_string());
-            return full
-                .get_or_init(load)
-                .as_ref()
-                .map_err(|cause| Error::Engine(cause.clone()))?
-                .encode(text);
+        if let Some(full) = self.full.as_ref().filter(|_| text.contains('\u{180e}')) {
+            return full.get()?.encode(text);
         }
         let cuts = self.long_text_cuts.as_ref().map(|cuts| cuts.find(text)).unwrap_or_default();
         if cuts.is_empty() {
