@@ -14,6 +14,7 @@ class Facts(TypedDict):
     prefix: list[int]
     suffix: list[int]
     chat_template: str | None
+    tool_template: str | None
     max_length: int | None
     truncates_left: bool
     pads_left: bool
