@@ -8,6 +8,7 @@ mod course;
 mod details;
 mod history;
 mod pace;
+mod ranks;
 mod request;
 mod rolling;
 mod samples;
@@ -51,6 +52,9 @@ pub fn summarize(run: &RunDirectory) -> Result<Summary, tokendyno_record::Error>
     if let Some(window) = facts.as_ref().and_then(Window::measured) {
         summary.server =
             server::derive(run, &plan.plan, window, &mut summary.warnings, &mut summary.details)?;
+    }
+    if let Some(ranks) = &plan.ranks {
+        ranks::judge(run, ranks, &plan.salt, &mut summary)?;
     }
     summary.cost = Cost::of(&summary, plan.plan.hardware);
     Ok(summary)

@@ -11,7 +11,7 @@ use crate::warnings::{self, Evidence};
 use crate::{
     CacheRates, ClientAudit, Course, Details, FailureGroup, Latencies, RequestCounts,
     RequestMetrics, Summary, Throughput, TokenCounts, TokenSource, Validity, Verdict, WarmupCounts,
-    Warning, WarningKind, share,
+    share,
 };
 
 /// Running totals over records, in any order.
@@ -169,21 +169,6 @@ impl Tally {
         self.evidence.torn_line = torn_line;
         self.add_course(&mut summary, facts, began_ns);
         summary.warnings = warnings::find(&summary, &self.evidence, plan);
-        if let Some(shortfall) = plan.ranks.as_ref().and_then(|own| own.shortfall()) {
-            let remedy =
-                "Read the figures as those of a smaller load, and look in the launcher's log."
-                    .into();
-            summary.warnings.insert(
-                0,
-                Warning {
-                    kind: WarningKind::Incomplete,
-                    message: "Some ranks did not send their share.".into(),
-                    remedy,
-                },
-            );
-            summary.verdict.reasons.insert(0, shortfall);
-            summary.verdict.passed = false;
-        }
         summary
     }
 

@@ -115,6 +115,12 @@ impl RunDirectory {
         RecordReader::open(self.0.join(RECORDS))
     }
 
+    /// False where the file system has no locks.
+    pub(crate) fn is_being_written(&self) -> bool {
+        File::open(self.0.join(RECORDS))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
     pub fn create_scrapes(&self) -> Result<LogWriter, Error> {
         self.create_log(SCRAPES)
     }

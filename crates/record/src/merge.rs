@@ -10,6 +10,8 @@ use crate::{Ending, Error, Ranks, RunDirectory, RunEnd, RunFacts, StoredPlan, re
 
 const FILE: &str = "ranks.json";
 
+type Part = (u32, RunDirectory, RunFacts);
+
 /// `ranks.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attempt {
@@ -35,25 +37,52 @@ impl Attempt {
         folder.join("ranks").join(rank.to_string())
     }
 
-    /// Every latency stays on its own host's clock. Timelines are only moved so that their measurements begin together.
-    pub fn merge(&self, folder: &Path) -> Result<RunDirectory, Error> {
+    /// A rank's own run, if it is of this attempt.
+    pub fn run_of(folder: &Path, rank: u32, salt: &str) -> Option<RunDirectory> {
+        RunDirectory::open(&Self::folder_of(folder, rank))
+            .ok()
+            .filter(|run| run.plan().is_ok_and(|own| own.salt == salt))
+    }
+
+    /// What the ranks' folders hold now.
+    fn survey(&self, folder: &Path) -> Result<(Ranks, Vec<Part>), Error> {
         let (mut ranks, mut parts) =
             (Ranks { size: self.size, skew_ns: self.skew_ns, ..Ranks::default() }, Vec::new());
         for rank in 0..self.size {
-            let run = RunDirectory::open(&Self::folder_of(folder, rank))
-                .ok()
-                .filter(|run| run.plan().is_ok_and(|own| own.salt == self.salt));
-            match run
-                .map(|run| run.facts().map(|facts| facts.map(|own| (run, own))))
-                .transpose()?
-                .flatten()
-            {
-                Some((run, facts)) => {
-                    ranks.died.extend(facts.end.is_none().then_some(rank));
-                    parts.push((rank, run, facts));
-                }
-                None => ranks.absent.push(rank),
+            let run = Self::run_of(folder, rank, &self.salt);
+            let facts = run.as_ref().map(RunDirectory::facts).transpose()?.flatten();
+            let Some((run, facts)) = run.zip(facts) else {
+                ranks.absent.push(rank);
+                continue;
+            };
+            match facts.end.as_ref().map(|end| end.ending) {
+                None if run.is_being_written() => ranks.running.push(rank),
+                None => ranks.died.push(rank),
+                Some(Ending::Interrupted) => ranks.stopped.push(rank),
+                Some(_) => {}
             }
+            parts.push((rank, run, facts));
+        }
+        // When all are interrupted, the run is only shorter.
+        if ranks.stopped.len() == parts.len() {
+            ranks.stopped.clear();
+        }
+        Ok((ranks, parts))
+    }
+
+    /// An earlier pool that has a rank whose own folder has gone since.
+    fn fuller_pool(&self, folder: &Path, now: &Ranks) -> Option<RunDirectory> {
+        let pool = RunDirectory::open(folder).ok()?;
+        let then = pool.plan().ok().filter(|own| own.salt == self.salt)?.ranks?;
+        pool.facts().ok()??;
+        now.absent.iter().any(|rank| !then.absent.contains(rank)).then_some(pool)
+    }
+
+    /// Every latency stays on its own host's clock. Timelines are only moved so that their measurements begin together.
+    pub fn merge(&self, folder: &Path) -> Result<RunDirectory, Error> {
+        let (ranks, parts) = self.survey(folder)?;
+        if let Some(pool) = self.fuller_pool(folder, &ranks) {
+            return Ok(pool);
         }
         let (_, first, first_facts) =
             parts.first().ok_or_else(|| Error::NotARun(Self::folder_of(folder, 0)))?;
@@ -105,7 +134,10 @@ impl Attempt {
 
 fn pool(a: RunEnd, b: RunEnd) -> RunEnd {
     RunEnd {
-        ending: if a.ending == Ending::Completed { b.ending } else { a.ending },
+        // A failure counts most, and an interruption only if it is every rank's.
+        ending: std::cmp::min_by_key(a.ending, b.ending, |own| {
+            (*own == Ending::Interrupted, *own == Ending::Completed)
+        }),
         elapsed_ns: a.elapsed_ns.max(b.elapsed_ns),
         cpu_ns: a.cpu_ns + b.cpu_ns,
         io_thread_cpu_ns: a.io_thread_cpu_ns.max(b.io_thread_cpu_ns),

@@ -32,6 +32,12 @@ pub struct Ranks {
     pub absent: Vec<u32>,
     /// Those whose records stop before the end.
     pub died: Vec<u32>,
+    /// Those that were interrupted or left out, while others went on.
+    #[serde(default)]
+    pub stopped: Vec<u32>,
+    /// Those that were still writing when the records were pooled.
+    #[serde(default)]
+    pub running: Vec<u32>,
     /// The most by which their starts differ, by rank 0's clock alone.
     pub skew_ns: Option<u64>,
 }
@@ -39,9 +45,14 @@ pub struct Ranks {
 impl Ranks {
     /// In words, if any rank is missing.
     pub fn shortfall(&self) -> Option<String> {
-        let named = [(&self.absent, "never arrived"), (&self.died, "died")]
-            .into_iter()
-            .flat_map(|(ranks, fate)| ranks.iter().map(move |rank| format!("rank {rank} {fate}")));
+        let named = [
+            (&self.absent, "never arrived"),
+            (&self.died, "died"),
+            (&self.stopped, "was stopped early"),
+            (&self.running, "was still running"),
+        ]
+        .into_iter()
+        .flat_map(|(ranks, fate)| ranks.iter().map(move |rank| format!("rank {rank} {fate}")));
         Some(Vec::from_iter(named).join(", "))
             .filter(|text| !text.is_empty())
             .map(|text| format!("the report is partial: of {} ranks, {text}", self.size))

@@ -137,6 +137,15 @@ fn stage(now: &Snapshot) -> String {
     }
 }
 
+/// Tokens count when their reply ends, so until the first does there is no rate.
+fn throughput(now: &Snapshot, rate: f64) -> String {
+    if now.succeeded == 0 && rate == 0.0 {
+        "no reply is complete yet".into()
+    } else {
+        format!("{} output tokens/s", figure(rate))
+    }
+}
+
 fn line(now: &Snapshot, rate: f64, rolling: &Rolling) -> String {
     let [succeeded, failed, in_flight] = [now.succeeded, now.failed, now.in_flight].map(whole);
     let [ttft, tpot, _, lag, _] = rolling.figures();
@@ -144,9 +153,9 @@ fn line(now: &Snapshot, rate: f64, rolling: &Rolling) -> String {
         .into_iter()
         .filter_map(|(name, own)| Some(format!(", {name} {} ms", figure(own?.p50))));
     format!(
-        "{}: {succeeded} ok, {failed} failed, {in_flight} in flight, {} tokens/s{}",
+        "{}: {succeeded} ok, {failed} failed, {in_flight} in flight, {}{}",
         stage(now),
-        figure(rate),
+        throughput(now, rate),
         String::from_iter(times)
     )
 }
@@ -173,7 +182,7 @@ fn view(now: &Snapshot, rate: f64, rolling: &Rolling, width: usize, has_colour: 
             ),
             (now.failed > 0).then_some(RED),
         ),
-        (format!("{} output tokens/s", figure(rate)), None),
+        (throughput(now, rate), None),
     ];
     for (name, own) in
         ["TTFT", "TPOT", "End to end", "Send lag", "Read lag"].into_iter().zip(rolling.figures())

@@ -61,10 +61,9 @@ impl Observer for Relay<'_> {
 
     fn before_measuring(&mut self) {
         self.profiler.start();
-        // Should rank 0 be gone, this rank's share is still worth measuring.
-        let _ = self
-            .meeting
-            .map(|meeting| meeting.gather(Stage::Warm).and_then(|_| meeting.leave(Stage::Warm)));
+        if self.meeting.is_some_and(|meeting| !meeting.start_together()) {
+            self.shared.stop.store(true, Relaxed);
+        }
     }
 
     fn measuring(&mut self, at: Duration) {

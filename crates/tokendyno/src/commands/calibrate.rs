@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
@@ -67,10 +67,16 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
     show(line(["", "", "TTFT", "error, ms", "ITL", "error, ms", "Send lag", "I/O", ""]));
     show(line(["Streams", "Chunks/s", "p50", "p99", "p50", "p99", "p99, ms", "busy, %", "Limit"]));
     let mut levels: Vec<Level> = Vec::new();
-    for &streams in &flags.streams {
+    // The client and the server each hold one end of every stream.
+    let most_streams = tokendyno_os::raise_file_limit()?.saturating_sub(64) / 2;
+    let (loads, too_many): (BTreeSet<NonZeroU32>, BTreeSet<_>) =
+        flags.streams.iter().partition(|own| u64::from(own.get()) <= most_streams);
+    let file_limit = format!("Open files allow only {most_streams} streams; raise `ulimit -Hn`");
+    ensure!(!loads.is_empty(), "{file_limit}, or give fewer --streams");
+    for streams in loads {
         let Some(level) = measure_level(flags, streams)? else { return Ok(Exit::Interrupted) };
         let [ttft, itl, lag] = [&level.error_ms.ttft, &level.error_ms.itl, &level.send_lag_ms]
-            .map(|own| own.as_ref().map(|own| [own.p50, own.p99].map(figure)).unwrap_or_default());
+            .map(|own| own.as_ref().map(percentiles).unwrap_or_default());
         let busy = level.io_thread_busy.map(|share| figure(share * 100.0)).unwrap_or_default();
         show(line([
             &whole(level.streams.into()),
@@ -88,6 +94,10 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
             break;
         }
     }
+    let has_few =
+        |own: &Level| own.error_ms.ttft.iter().any(|own| own.too_few_for.contains(&"p99"));
+    let footnote =
+        if levels.iter().any(has_few) { "* has too few samples; raise --duration.\n" } else { "" };
     let sound = levels.iter().rfind(|own| own.limit.is_none());
     let reach = sound.map_or("No load was measured soundly.".into(), |own| {
         format!(
@@ -103,15 +113,21 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
         Some((_, streams)) => format!(
             " At {streams} streams the simulated server fell behind, so the client's own limit may be higher."
         ),
+        None if !too_many.is_empty() => format!(" {file_limit} to try more."),
         None => " The client's limit is higher than that.".into(),
     };
-    show(format!("\n{reach}{limit}"));
+    show(format!("\n{footnote}{reach}{limit}"));
     if flags.json {
         output::result(&RunDirectory::file_text(
             &serde_json::json!({ "sound_streams": sound.map(|own| own.streams), "levels": levels }),
         ));
     }
     Ok(Exit::of(sound.is_some()))
+}
+
+fn percentiles(of: &Distribution) -> [String; 2] {
+    [("p50", of.p50), ("p99", of.p99)]
+        .map(|(name, value)| figure(value) + if of.too_few_for.contains(&name) { "*" } else { "" })
 }
 
 /// Absent if it was interrupted.
@@ -123,10 +139,6 @@ fn measure_level(flags: &Flags, streams: NonZeroU32) -> Result<Option<Level>> {
         send_log: Some(log.clone()),
         ..Config::default()
     };
-    ensure!(
-        tokendyno_os::raise_file_limit()? > 2 * u64::from(streams.get()) + 64,
-        "{streams} streams need twice as many open files; raise `ulimit -Hn`, or give fewer --streams"
-    );
     let server = Server::start(config, Arc::new(tokendyno_workload::builtin_tokenizer()))?;
     let mut plan = Plan {
         tokenizer: BUILTIN_TOKENIZER.into(),

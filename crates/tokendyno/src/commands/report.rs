@@ -4,12 +4,12 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tokendyno_analysis::Cost;
 use tokendyno_eval::EvalFolder;
-use tokendyno_record::{Attempt, GateResult, RunDirectory, read_versioned};
+use tokendyno_record::{GateResult, RunDirectory, read_versioned};
 use tokendyno_report::{export_csv, export_parquet, render_gate};
 
 use super::HardwareFlags;
 use crate::sweep::table::Table;
-use crate::{Exit, gate, output};
+use crate::{Exit, gate, output, ranks};
 
 /// Rebuild and print the results of a run, a sweep, an evaluation or a gate, even one that was killed
 ///
@@ -81,8 +81,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
             Exit::of(result.passed),
         )
     } else if is_run {
-        let run = Attempt::read(folder)?
-            .map_or_else(|| RunDirectory::open(folder), |ranks| ranks.merge(folder))?;
+        let run = ranks::open_pooled(folder)?;
         let (mut summary, hardware) =
             (tokendyno_analysis::summarize(&run)?, flags.hardware.over(run.plan()?.plan.hardware));
         hardware.fault().map_or(Ok(()), |fault| Err(anyhow!(fault)))?;

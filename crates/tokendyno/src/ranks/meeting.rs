@@ -172,9 +172,7 @@ impl Meeting {
                         }
                     );
                 }
-                if self.share.rank > 0
-                    && board.heard.get(&0).is_some_and(|own| own.0.lost.contains(&self.share.rank))
-                {
+                if board.has_left_out(self.share.rank) {
                     bail!("rank 0 went on without rank {}; raise --rank-timeout", self.share.rank);
                 }
                 if let Some(outcome) = outcome(board) {
@@ -246,6 +244,18 @@ impl Meeting {
         Ok(())
     }
 
+    /// Waits for the start of the measurement. False if the others began without this rank.
+    pub fn start_together(&self) -> bool {
+        // Should rank 0 be gone, this rank's share is still worth measuring.
+        let Err(error) = self.gather(Stage::Warm).and_then(|_| self.leave(Stage::Warm)) else {
+            return true;
+        };
+        // After a pause of this process, what it last heard is stale.
+        self.exchange();
+        output::status(&format!("warning: {error:#}"));
+        !self.board().has_left_out(self.share.rank)
+    }
+
     /// Every rank began to measure after the last release, and before rank 0 heard that it had.
     pub fn skew(&self) -> Option<Duration> {
         self.board().skew
@@ -269,6 +279,10 @@ impl Meeting {
 }
 
 impl Board {
+    fn has_left_out(&self, rank: u32) -> bool {
+        self.heard.get(&0).is_some_and(|own| own.0.lost.contains(&rank))
+    }
+
     fn hear(&mut self, own_rank: u32, rank: u32, note: Note) {
         let is_ours = if own_rank == 0 {
             self.own.names.insert(rank, note.name);

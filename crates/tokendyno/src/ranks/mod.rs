@@ -4,10 +4,11 @@ mod meeting;
 mod share;
 
 use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tokendyno_record::{Attempt, RunDirectory, Violation};
 use tokendyno_report::Progress;
@@ -20,6 +21,8 @@ use crate::{Exit, output, signals};
 
 /// How long the others get to write their ends once all are interrupted. `mpirun` kills after a second.
 const LAST_WAIT: Duration = Duration::from_millis(400);
+
+const LOCK: &str = ".run.lock";
 
 pub struct Spread {
     pub share: Share,
@@ -59,6 +62,14 @@ pub fn run(mut order: Order, spread: &Spread) -> Result<Exit> {
     Ok(if trouble.is_some() { Exit::Failed } else { output::exit_for(&summary) })
 }
 
+/// The run in `folder`, pooled again if it was distributed.
+pub fn open_pooled(folder: &Path) -> Result<RunDirectory> {
+    let Some(attempt) = Attempt::read(folder)? else { return Ok(RunDirectory::open(folder)?) };
+    let _lock = tokendyno_files::lock_folder(folder, LOCK, "run")
+        .context("cannot pool the ranks' records yet")?;
+    Ok(attempt.merge(folder)?)
+}
+
 /// Every rank runs preflight with rank 0's seed, and all must come to the same plan.
 fn agree(
     order: &mut Order,
@@ -66,8 +77,7 @@ fn agree(
     meeting: &Arc<Meeting>,
 ) -> Result<(Ready, Option<fs::File>)> {
     let (out, Share { rank, size }) = (order.out.clone(), spread.share);
-    let lock =
-        (rank == 0).then(|| tokendyno_files::lock_folder(&out, ".run.lock", "run")).transpose()?;
+    let lock = (rank == 0).then(|| tokendyno_files::lock_folder(&out, LOCK, "run")).transpose()?;
     RunDirectory::check_vacant(&out, order.overwrite || rank > 0)?;
     note_idle_cap(order, spread)?;
     let (seed, salt) = meeting.seed_and_salt()?;

@@ -13,8 +13,9 @@ use crate::support::{self, Running, Sim, finish, tokendyno, warning_kinds};
 
 #[test]
 fn calibration_matches_every_chunk_and_stops_at_the_limit() {
-    let printed =
-        finish(&mut tokendyno("calibrate --streams 2,4 --duration 0.5 --max-error 0 --json"));
+    let printed = finish(&mut tokendyno(
+        "calibrate --streams 4,2,4000000000 --duration 0.5 --max-error 0 --json",
+    ));
     let result: Value = serde_json::from_str(&printed.stdout).unwrap();
     let [level] = &result["levels"].as_array().unwrap()[..] else { panic!("{result}") };
     assert_eq!(

@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::process::{Child, Stdio};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::support::{
-    Printed, Sim, assert_mentions, assert_ranks_add_up, finish, json, tokendyno, wait_for,
+    Printed, Sim, assert_mentions, assert_ranks_add_up, finish, json, text, tokendyno, wait_for,
 };
 
 fn start(sim: &Sim, out: &Path, rank: u32, flags: &str) -> Child {
@@ -22,6 +24,15 @@ fn start(sim: &Sim, out: &Path, rank: u32, flags: &str) -> Child {
 
 fn end(rank: Child) -> Printed {
     rank.wait_with_output().unwrap().into()
+}
+
+fn signal(rank: &Child, signal: Signal) {
+    kill(Pid::from_raw(rank.id() as i32), signal).unwrap();
+}
+
+fn wait_for_records(out: &Path, rank: usize) {
+    let records = out.join(format!("ranks/{rank}/records.jsonl"));
+    wait_for(|| records.metadata().is_ok_and(|own| own.len() > 5000));
 }
 
 #[test]
@@ -40,6 +51,10 @@ fn ranks_send_what_one_process_would_whatever_the_folder_held() {
         assert_mentions(&printed[2].stdout, &["3, whose timelines are aligned to within", " ms\n"]);
         assert_ranks_add_up(out.path(), 3);
     }
+    std::fs::remove_dir_all(out.path().join("ranks/1")).unwrap();
+    let pooled = text(&out.path().join("records.jsonl"));
+    assert_eq!(finish(tokendyno("report").arg(out.path())).code, Some(0));
+    assert_eq!(text(&out.path().join("records.jsonl")), pooled);
     let alone = end(start(
         &sim,
         out.path(),
@@ -51,9 +66,14 @@ fn ranks_send_what_one_process_would_whatever_the_folder_held() {
 
 #[test]
 fn a_killed_rank_leaves_a_partial_report_and_so_does_the_first() {
-    for killed in [1, 0] {
+    for (killed, how, fate) in [
+        (1, Signal::SIGKILL, "died"),
+        (0, Signal::SIGKILL, "died"),
+        (1, Signal::SIGTERM, "was stopped early"),
+        (0, Signal::SIGTERM, "was stopped early"),
+    ] {
         let (sim, out) = (Sim::start("--ttft 5ms --itl 1ms"), TempDir::new().unwrap());
-        let mut ranks = [0, 1].map(|rank| {
+        let ranks = [0, 1].map(|rank| {
             start(
                 &sim,
                 out.path(),
@@ -61,19 +81,14 @@ fn a_killed_rank_leaves_a_partial_report_and_so_does_the_first() {
                 "--ranks 2 --rank-timeout 5 --duration 4 --concurrency 2 --output-tokens 4",
             )
         });
-        wait_for(|| {
-            out.path()
-                .join(format!("ranks/{killed}/records.jsonl"))
-                .metadata()
-                .is_ok_and(|own| own.len() > 5000)
-        });
-        ranks[killed].kill().unwrap();
+        wait_for_records(out.path(), killed);
+        signal(&ranks[killed], how);
         let [first, _] = ranks.map(end);
         let printed = if killed == 0 { finish(tokendyno("report").arg(out.path())) } else { first };
         assert_eq!(printed.code, Some(1), "{printed:#?}");
         assert_mentions(
             &printed.stdout,
-            &[&format!("the report is partial: of 2 ranks, rank {killed} died")],
+            &[&format!("the report is partial: of 2 ranks, rank {killed} {fate}")],
         );
         assert!(
             json(&out.path().join("summary.json"))["requests"]["succeeded"].as_u64() > Some(10)
@@ -101,4 +116,37 @@ fn what_one_rank_refuses_stops_all_before_any_load() {
         );
         assert_mentions(&printed[0].stderr, &[said]);
     }
+}
+
+#[test]
+fn a_rank_that_missed_the_start_does_not_measure_later() {
+    let (sim, out) = (Sim::start("--ttft 5ms --itl 1ms"), TempDir::new().unwrap());
+    let flags = "--ranks 2 --rank-timeout 5 --warmup-duration 4 --duration 2 --concurrency 2 --output-tokens 4";
+    let [first, late] = [0, 1].map(|rank| start(&sim, out.path(), rank, flags));
+    wait_for_records(out.path(), 1);
+    signal(&late, Signal::SIGSTOP);
+    let early = finish(tokendyno("report").arg(out.path()));
+    let first = end(first);
+    signal(&late, Signal::SIGCONT);
+    end(late);
+    assert_mentions(&early.stderr, &["cannot pool the ranks' records yet"]);
+    assert_mentions(&first.stdout, &["rank 1 was still running"]);
+    let succeeded = || json(&out.path().join("summary.json"))["requests"]["succeeded"].clone();
+    let (before, again) = (succeeded(), finish(tokendyno("report").arg(out.path())));
+    assert_mentions(&again.stdout, &["the report is partial", "rank 1 was stopped early"]);
+    assert_eq!((again.code, succeeded()), (Some(1), before));
+}
+
+#[test]
+fn a_starved_rank_is_named() {
+    let (sim, out) = (Sim::start("--ttft 20ms --itl 10ms"), TempDir::new().unwrap());
+    let flags = "--ranks 2 --requests 16 --concurrency 8 --output-tokens 100";
+    let [first, mut starved] = [0, 1].map(|rank| start(&sim, out.path(), rank, flags));
+    while starved.try_wait().unwrap().is_none() {
+        for how in [Signal::SIGSTOP, Signal::SIGCONT] {
+            signal(&starved, how);
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    }
+    assert_mentions(&end(first).stdout, &["Rank 1: The client, not the server"]);
 }

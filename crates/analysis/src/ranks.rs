@@ -1,0 +1,45 @@
+//! What the pooled records of a distributed run cannot show.
+
+use tokendyno_record::{Attempt, Error, Ranks, RunDirectory};
+
+use crate::{Summary, Warning, WarningKind, summarize};
+
+pub(crate) fn judge(
+    pool: &RunDirectory,
+    ranks: &Ranks,
+    salt: &str,
+    summary: &mut Summary,
+) -> Result<(), Error> {
+    // One starved machine among many would vanish in the pooled lag.
+    let mut bound = Vec::new();
+    for rank in 0..ranks.size {
+        let Some(run) = Attempt::run_of(pool.path(), rank, salt) else { continue };
+        let warnings = summarize(&run)?.warnings.into_iter();
+        bound.extend(
+            warnings
+                .filter(is_client_bound)
+                .map(|own| Warning { message: format!("Rank {rank}: {}", own.message), ..own }),
+        );
+    }
+    if !bound.is_empty() {
+        summary.warnings.retain(|own| !is_client_bound(own));
+        summary.warnings.splice(..0, bound);
+    }
+    if let Some(shortfall) = ranks.shortfall() {
+        summary.warnings.retain(|own| own.kind != WarningKind::NoSteadyState);
+        let warning = Warning {
+            kind: WarningKind::Incomplete,
+            message: "Some ranks did not send their share.".into(),
+            remedy: "Read the figures as those of a smaller load, and look in the launcher's log."
+                .into(),
+        };
+        summary.warnings.insert(0, warning);
+        summary.verdict.reasons.insert(0, shortfall);
+        summary.verdict.passed = false;
+    }
+    Ok(())
+}
+
+fn is_client_bound(warning: &Warning) -> bool {
+    warning.kind == WarningKind::ClientBound
+}
