@@ -128,10 +128,17 @@ impl Plan {
             }
         });
         let prefix = target.request_id_prefix.as_deref().unwrap_or_default();
+        let is_sent_as_written = match &self.workload {
+            Workload::Prompts(file) => {
+                file.output_tokens.is_some()
+                    && file.format.is_some_and(|own| own != PromptFormat::Sharegpt)
+            }
+            _ => false,
+        };
         vec![
             (
                 !self.counts_tokens()
-                    && (!matches!(&self.workload, Workload::Prompts(file) if file.output_tokens.is_some() && file.format.is_some_and(|own| own != PromptFormat::Sharegpt))
+                    && (!is_sent_as_written
                         || *framing != Default::default()
                         || self.client.count_template),
                 "this workload needs a tokenizer; give the model's with --tokenizer",

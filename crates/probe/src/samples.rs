@@ -31,7 +31,11 @@ pub(crate) fn chat_with_tools() -> Chat {
     let city = json!({ "type": "string", "description": "Such as 北京 or <Zürich>" });
     let parameters =
         json!({ "type": "object", "properties": { "city": city }, "required": ["city"] });
-    let function = json!({ "name": "get_weather", "description": "Look up the weather.", "parameters": parameters });
+    let function = json!({
+        "name": "get_weather",
+        "description": "Look up the weather.",
+        "parameters": parameters,
+    });
     let messages = vec![
         json!({ "role": "system", "content": "Use the tools." }),
         json!({ "role": "user", "content": "Will it rain in Oslo?" }),

@@ -71,7 +71,15 @@ async fn route(
         }
         (&Method::GET, "/v1/models") => {
             let (root, limit) = (&config.tokenizer_source, config.context_limit);
-            let entry = |id| json!({ "id": id, "object": "model", "owned_by": OWNER, "root": root, "max_model_len": limit });
+            let entry = |id| {
+                json!({
+                    "id": id,
+                    "object": "model",
+                    "owned_by": OWNER,
+                    "root": root,
+                    "max_model_len": limit,
+                })
+            };
             let data: Vec<_> = config.models.iter().map(entry).collect();
             Ok(json_response(&json!({ "object": "list", "data": data })))
         }

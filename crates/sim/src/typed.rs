@@ -43,8 +43,16 @@ impl TypedEvents {
             events.extend(self.block_end());
             let (index, empty) = (self.blocks.len(), self.block(channel, ""));
             events.push(match self.is_messages {
-                true => json!({ "type": "content_block_start", "index": index, "content_block": empty }),
-                false => json!({ "type": "response.output_item.added", "output_index": index, "item": empty }),
+                true => json!({
+                    "type": "content_block_start",
+                    "index": index,
+                    "content_block": empty,
+                }),
+                false => json!({
+                    "type": "response.output_item.added",
+                    "output_index": index,
+                    "item": empty,
+                }),
             });
             self.blocks.push((channel, String::new()));
         }
@@ -60,8 +68,17 @@ impl TypedEvents {
             }
         };
         events.push(match self.is_messages {
-            true => json!({ "type": "content_block_delta", "index": index, "delta": { "type": delta, field: text } }),
-            false => json!({ "type": event, "output_index": index, "content_index": 0, "delta": text }),
+            true => json!({
+                "type": "content_block_delta",
+                "index": index,
+                "delta": { "type": delta, field: text },
+            }),
+            false => json!({
+                "type": event,
+                "output_index": index,
+                "content_index": 0,
+                "delta": text,
+            }),
         });
         stream(events)
     }
@@ -70,12 +87,17 @@ impl TypedEvents {
         let whole = self.whole(Some(finish), usage);
         let last = match self.is_messages {
             true => vec![
-                json!({ "type": "message_delta", "delta": { "stop_reason": whole["stop_reason"] }, "usage": whole["usage"] }),
+                json!({
+                    "type": "message_delta",
+                    "delta": { "stop_reason": whole["stop_reason"] },
+                    "usage": whole["usage"],
+                }),
                 json!({ "type": "message_stop" }),
             ],
-            false => vec![
-                json!({ "type": format!("response.{}", whole["status"].as_str().unwrap_or_default()), "response": whole }),
-            ],
+            false => vec![json!({
+                "type": format!("response.{}", whole["status"].as_str().unwrap_or_default()),
+                "response": whole,
+            })],
         };
         stream(self.block_end().into_iter().chain(last))
     }
@@ -90,15 +112,43 @@ impl TypedEvents {
                 "tool_calls" => "tool_use",
                 _ => "end_turn",
             });
-            let usage = usage.map(|own| json!({ "input_tokens": own.prompt - own.cached, "cache_read_input_tokens": own.cached, "output_tokens": own.output }));
-            return json!({ "type": "message", "id": id, "role": "assistant", "model": model, "content": blocks, "stop_reason": stop_reason, "usage": usage });
+            let usage = usage.map(|own| {
+                json!({
+                    "input_tokens": own.prompt - own.cached,
+                    "cache_read_input_tokens": own.cached,
+                    "output_tokens": own.output,
+                })
+            });
+            return json!({
+                "type": "message",
+                "id": id,
+                "role": "assistant",
+                "model": model,
+                "content": blocks,
+                "stop_reason": stop_reason,
+                "usage": usage,
+            });
         }
         let is_cut = finish == Some("length");
         let status =
             finish.map_or("in_progress", |_| if is_cut { "incomplete" } else { "completed" });
-        let usage = usage.map(|own| json!({ "input_tokens": own.prompt, "input_tokens_details": { "cached_tokens": own.cached }, "output_tokens": own.output }));
+        let usage = usage.map(|own| {
+            json!({
+                "input_tokens": own.prompt,
+                "input_tokens_details": { "cached_tokens": own.cached },
+                "output_tokens": own.output,
+            })
+        });
         let details = is_cut.then(|| json!({ "reason": "max_output_tokens" }));
-        json!({ "object": "response", "id": id, "model": model, "status": status, "incomplete_details": details, "output": blocks, "usage": usage })
+        json!({
+            "object": "response",
+            "id": id,
+            "model": model,
+            "status": status,
+            "incomplete_details": details,
+            "output": blocks,
+            "usage": usage,
+        })
     }
 
     fn block_end(&self) -> Option<Value> {
@@ -106,7 +156,11 @@ impl TypedEvents {
         Some(match self.is_messages {
             true => json!({ "type": "content_block_stop", "index": index }),
             false => {
-                json!({ "type": "response.output_item.done", "output_index": index, "item": self.block(*channel, text) })
+                json!({
+                    "type": "response.output_item.done",
+                    "output_index": index,
+                    "item": self.block(*channel, text),
+                })
             }
         })
     }
@@ -115,17 +169,29 @@ impl TypedEvents {
         match (channel, self.is_messages) {
             (Channel::Reasoning, true) => json!({ "type": "thinking", "thinking": text }),
             (Channel::Reasoning, false) => {
-                json!({ "type": "reasoning", "content": [{ "type": "reasoning_text", "text": text }] })
+                json!({
+                    "type": "reasoning",
+                    "content": [{ "type": "reasoning_text", "text": text }],
+                })
             }
             (Channel::ToolCall, true) => {
                 json!({ "type": "tool_use", "id": "call_0", "name": "run", "input": {} })
             }
             (Channel::ToolCall, false) => {
-                json!({ "type": "function_call", "call_id": "call_0", "name": "run", "arguments": text })
+                json!({
+                    "type": "function_call",
+                    "call_id": "call_0",
+                    "name": "run",
+                    "arguments": text,
+                })
             }
             (_, true) => json!({ "type": "text", "text": text }),
             (_, false) => {
-                json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": text }] })
+                json!({
+                    "type": "message",
+                    "role": "assistant",
+                    "content": [{ "type": "output_text", "text": text }],
+                })
             }
         }
     }

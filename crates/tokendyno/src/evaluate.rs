@@ -137,7 +137,16 @@ impl Evaluation {
 
     /// Grading and limits may change, since answers do not depend on them.
     fn check_same(&self, earlier: &Graded, now: &Definition) -> Result<()> {
-        let asked = |own: &Definition, questions: usize| json!({ "task": own.task, "protocol": own.protocol, "model": own.model, "max_tokens": own.max_tokens, "extra_body": own.body, "questions": questions });
+        let asked = |own: &Definition, questions: usize| {
+            json!({
+                "task": own.task,
+                "protocol": own.protocol,
+                "model": own.model,
+                "max_tokens": own.max_tokens,
+                "extra_body": own.body,
+                "questions": questions,
+            })
+        };
         let mut changes = tokendyno_plan::differences(
             &asked(&earlier.definition, earlier.answers.len()),
             &asked(now, self.paper.questions.len()),

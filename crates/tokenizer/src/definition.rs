@@ -18,12 +18,22 @@ pub(crate) fn from_merges(
 ) -> Result<Definition, Error> {
     let byte_level = |use_regex: bool| {
         let add_prefix_space = config.add_prefix_space.unwrap_or(false);
-        json!({ "type": "ByteLevel", "add_prefix_space": add_prefix_space, "trim_offsets": false, "use_regex": use_regex })
+        json!({
+            "type": "ByteLevel",
+            "add_prefix_space": add_prefix_space,
+            "trim_offsets": false,
+            "use_regex": use_regex,
+        })
     };
     let (normalizer, pre_tokenizer) = match config.class.as_str() {
         "gpt2" => (Value::Null, byte_level(true)),
         "qwen2" => {
-            let split = json!({ "type": "Split", "pattern": { "Regex": QWEN2_PATTERN }, "behavior": "Isolated", "invert": false });
+            let split = json!({
+                "type": "Split",
+                "pattern": { "Regex": QWEN2_PATTERN },
+                "behavior": "Isolated",
+                "invert": false,
+            });
             (
                 json!({ "type": "NFC" }),
                 json!({ "type": "Sequence", "pretokenizers": [split, byte_level(false)] }),

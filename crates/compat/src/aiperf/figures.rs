@@ -198,8 +198,9 @@ impl Aggregate {
             ("e2e_normalized_interactivity_p90", "E2E Normalized Interactivity p90", "tokens/sec/user", interactivity(90.0)),
         ];
         let totals = TOTALS.map(|(name, label, source)| (name, label, "tokens", self.sum(source)));
-        let all = scalars.into_iter().chain(totals).filter_map(|(name, label, unit, value)| Figure::scalar(name, label, unit, value));
-        all.chain(self.theoretical_hits()).collect()
+        let all = scalars.into_iter().chain(totals);
+        all.filter_map(|(name, label, unit, value)| Figure::scalar(name, label, unit, value))
+            .chain(self.theoretical_hits()).collect()
     }
 
     fn theoretical_hits(&self) -> Option<Figure> {

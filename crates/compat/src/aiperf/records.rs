@@ -79,7 +79,10 @@ pub fn export(source: &Source) -> Result<Totals> {
             .then(|| Facts::new(&record, &source.stored.plan));
         let number =
             order[record.request.phase as usize].partition_point(|own| *own < rank(&record));
-        let mut line = json!({ "metadata": metadata(&record, number, source), "metrics": facts.as_ref().map(metrics).unwrap_or_default() });
+        let mut line = json!({
+            "metadata": metadata(&record, number, source),
+            "metrics": facts.as_ref().map(metrics).unwrap_or_default(),
+        });
         facts.iter().for_each(|facts| aggregate.add_success(&record, facts));
         if let Outcome::Failed(failure) = &record.outcome {
             let details = ErrorDetails::of(failure, record.reply.http_status);
@@ -196,7 +199,12 @@ impl Raw {
     }
 
     fn add(&mut self, Record { request, reply, .. }: &Record, line: &Value) -> Result<()> {
-        let entry = json!({ "metadata": line["metadata"], "status": reply.http_status, "response": reply.text, "error": line["error"] });
+        let entry = json!({
+            "metadata": line["metadata"],
+            "status": reply.http_status,
+            "response": reply.text,
+            "error": line["error"],
+        });
         self.places.insert(request.id.clone(), self.spill.put(&entry)?);
         Ok(())
     }

@@ -35,7 +35,10 @@ pub fn export(source: &Source, summary: &Summary, totals: Totals) -> Result<()> 
         "was_cancelled": !is_whole,
         "is_complete": is_whole,
         "runtime_submission_invalid_reasons": late_reasons,
-        "error_summary": Value::from_iter(errors.iter().map(|(details, count)| json!({ "error_details": details, "count": count }))),
+        "error_summary": Value::from_iter(errors.iter().map(|(details, count)| json!({
+            "error_details": details,
+            "count": count,
+        }))),
         "metadata": metadata(source, summary.validity.as_ref()),
         "run_info": { "benchmark_id": source.benchmark_id(), "random_seed": source.stored.plan.seed, "trial": 0 },
         "input_config": source.input_config(),
@@ -57,7 +60,12 @@ fn metadata(source: &Source, validity: Option<&Validity>) -> Value {
         (&source.artifacts.hub_loader, &source.stored.plan.workload)
     {
         let name = path.to_string_lossy();
-        metadata["dataset"] = json!({ "source_type": "public_dataset", "loader": loader, "hf_dataset_name": name.trim_start_matches("hf:"), "hf_split": "train" });
+        metadata["dataset"] = json!({
+            "source_type": "public_dataset",
+            "loader": loader,
+            "hf_dataset_name": name.trim_start_matches("hf:"),
+            "hf_split": "train",
+        });
         if let Some(entries) = replay.selection.max_traces {
             metadata["dataset"]["num_dataset_entries"] = entries.get().into();
         }

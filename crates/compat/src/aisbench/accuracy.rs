@@ -40,7 +40,10 @@ pub fn publish_accuracy(graded: &Graded, is_streamed: bool, folder: &Path) -> Re
         format!("{:#}\n", json!({ "accuracy": score.percent })),
     )?;
     let predictions = graded.answers.iter().map(|answer| {
-        let prompt = answer.question.messages.iter().map(|own| json!({ "role": if own.role == "assistant" { "BOT" } else { "HUMAN" }, "prompt": own.content }));
+        let prompt = answer.question.messages.iter().map(|own| json!({
+            "role": if own.role == "assistant" { "BOT" } else { "HUMAN" },
+            "prompt": own.content,
+        }));
         let line = json!({
             "data_abbr": dataset, "id": answer.question.id, "success": answer.failure().is_none(),
             "origin_prompt": Vec::from_iter(prompt), "prediction": Reasoning::Kept.visible(&answer.text()), "gold": answer.question.target,

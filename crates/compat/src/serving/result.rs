@@ -81,7 +81,15 @@ impl Output {
         }
         let warnings = warnings(&mut measures, summary);
         self.add_latencies(&mut result, &mut measures);
-        result.insert("tokendyno".into(), json!({ "version": env!("CARGO_PKG_VERSION"), "run": run.path(), "notes": warnings, "summary": summary }));
+        result.insert(
+            "tokendyno".into(),
+            json!({
+                "version": env!("CARGO_PKG_VERSION"),
+                "run": run.path(),
+                "notes": warnings,
+                "summary": summary,
+            }),
+        );
         let saved = (self.saves || self.appends).then(|| self.save(&result, &date));
         Ok(Published {
             console: console::render(self, &result),
@@ -194,7 +202,12 @@ impl Output {
                 time.to_zoned_datetime(jiff::tz::TimeZone::system()),
                 rate.at(index as f64 / (rows.len() - 1).max(1) as f64) as u64,
             );
-            changes.extend((reached + 1..=now).map(|rps| json!({ "rps": rps, "timestamp": time.strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string() })));
+            changes.extend((reached + 1..=now).map(|rps| {
+                json!({
+                    "rps": rps,
+                    "timestamp": time.strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string(),
+                })
+            }));
             reached = reached.max(now);
         }
         result.insert("rps_change_events".into(), changes.into());

@@ -198,7 +198,13 @@ impl Flags {
         )?;
         let backend = self.shared.backend(Dialect::Vllm);
         let tokenizer = self.shared.tokenizer.as_ref().or(self.model.as_ref());
-        let head = json!({ "endpoint_type": backend, "backend": backend, "label": self.label, "model_id": self.model, "tokenizer_id": tokenizer });
+        let head = json!({
+            "endpoint_type": backend,
+            "backend": backend,
+            "label": self.label,
+            "model_id": self.model,
+            "tokenizer_id": tokenizer,
+        });
         let mut benchmark = self.shared.benchmark(
             Dialect::Vllm,
             self.model.as_ref(),

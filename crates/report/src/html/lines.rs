@@ -74,6 +74,21 @@ impl<'a> Lines<'a> {
         }
     }
 
+    /// The highest mean of `key` times `sign` among points whose repeats all passed, and its place.
+    pub fn best(&self, key: &str, sign: f64) -> Option<(f64, String)> {
+        let (value, Cell(rows)) = self
+            .lines
+            .iter()
+            .flat_map(|own| &own.1)
+            .filter(|cell| cell.0.iter().all(|row| row["status"] == "passed"))
+            .map(|cell| (cell.mean(key), cell))
+            .filter(|own| own.0.is_finite())
+            .max_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))?;
+        let repeats =
+            if rows.len() > 1 { format!(", mean of {}", rows.len()) } else { String::new() };
+        Some((value, format!("{}{repeats}", text(rows[0], "point"))))
+    }
+
     fn plot(
         &self,
         chart: &mut Chart,
@@ -158,4 +173,23 @@ fn knee<'a>(cells: &'a [Cell<'a>]) -> Option<&'a Cell<'a>> {
     let (index, cell) =
         cells.iter().enumerate().max_by(|a, b| power(a.1).total_cmp(&power(b.1)))?;
     (index + 1 < cells.len()).then_some(cell)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn one_lucky_repeat_does_not_make_the_headline() {
+        let points = [(1, 10), (1, 90), (2, 55), (2, 65)].map(|(lanes, speed)| {
+            let point = format!("c{lanes}");
+            json!({ "point": point, "status": "passed", "concurrency": lanes, "speed": speed })
+        });
+        let summary = json!({ "points": points });
+        let lines = Lines::of(&[("", &summary)]);
+        assert_eq!(lines.best("speed", 1.0), Some((60.0, "c2, mean of 2".into())));
+        assert_eq!(lines.best("price", -1.0), None);
+    }
 }

@@ -123,7 +123,10 @@ impl Page {
             if !chart.settle() {
                 continue;
             }
-            let legend = chart.legend().into_iter().enumerate().map(|(index, (name, classes))| format!("<button class=\"{classes}\" data-index=\"{index}\" aria-pressed=\"true\">{}</button>", xml(name)));
+            let legend = chart.legend().into_iter().enumerate().map(|(index, (name, classes))| {
+                let attributes = format!("class=\"{classes}\" data-index=\"{index}\"");
+                format!("<button {attributes} aria-pressed=\"true\">{}</button>", xml(name))
+            });
             figures += &format!(
                 "<figure data-chart=\"{}\"><figcaption>{}<button class=\"plain reset\" hidden>Reset zoom</button></figcaption><div class=\"legend\">{}</div>{}</figure>\n",
                 serde_json::json!(chart)

@@ -19,11 +19,7 @@ const COLUMNS: [(&str, &str, f64); 13] = [
 pub fn sweep_page(summary: &Value, name: &str) -> Page {
     let (rows, searches) = (items(summary, "points"), items(summary, "searches"));
     let count = |status: &str| rows.iter().filter(|row| row["status"] == status).count();
-    let best = |key: &str, sign: f64| {
-        rows.iter()
-            .filter_map(|row| Some((row[key].as_f64().filter(|_| row["status"] == "passed")?, row)))
-            .max_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))
-    };
+    let lines = Lines::of(&[("", summary)]);
     let has_passed = if searches.is_empty() {
         count("passed") == rows.len()
     } else {
@@ -55,16 +51,15 @@ pub fn sweep_page(summary: &Value, name: &str) -> Page {
         ("Least price, 1M out", "price_per_million_output_tokens", -1.0),
     ];
     page.tiles(tiles.into_iter().filter_map(|(label, key, sign)| {
-        best(key, sign).map(|(value, row)| Tile {
+        lines.best(key, sign).map(|(value, note)| Tile {
             label: label.into(),
             value: figure(value),
-            note: text(row, "point").into(),
+            note,
             pointer: key,
         })
     }));
     add_warnings(summary, &mut page);
 
-    let lines = Lines::of(&[("", summary)]);
     page.charts("Throughput against interactivity", lines.frontiers());
     page.charts("Against load", lines.against_load(&summary["goals"]));
     page.heading("Points");

@@ -85,7 +85,9 @@ impl Client {
             tokenizer.to_owned()
         };
         // With a cluster's variables, aiperf would query that cluster.
-        command.env_clear().env("PATH", "/usr/bin:/bin").env("HF_HUB_OFFLINE", "1");
+        command.env_clear().env("PATH", "/usr/bin:/bin").env("HF_ENDPOINT", url);
+        // Offline, aiperf takes a folder for a hub id.
+        command.envs((self != Self::Aiperf).then_some(("HF_HUB_OFFLINE", "1")));
         command
             .args(flags.inferencex.get(1).filter(|_| self == Self::InferenceX))
             .args(words.split_whitespace())

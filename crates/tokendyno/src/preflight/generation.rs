@@ -67,7 +67,7 @@ fn check_reply(
         (Some(_), _) => list.add("usage", CheckStatus::Passed, "the server counts tokens"),
         (None, UsageReports::None) => list.add("usage", CheckStatus::Unknown, "not asked for"),
         (None, _) if !plan.counts_tokens() => list.warn("usage", ["The server reports no usage, so tokens are not counted; give --tokenizer."]),
-(None, _) => list.warn("usage", ["The server reports no usage, so replies will be tokenized here; have it report usage."]),
+        (None, _) => list.warn("usage", ["The server reports no usage, so replies will be tokenized here; have it report usage."]),
     }
     let stops_early = reply
         .usage

@@ -89,7 +89,14 @@ fn agree(
     let ready = preflight::prepare(order)?;
     spread.share.of(&ready.stored.plan, 0)?;
     let stored = &ready.stored;
-    let plan = json!({ "ranks": size, "version": stored.tokendyno_version, "plan": stored.plan, "tokenizer": stored.tokenizer_fingerprint, "text": stored.text_fingerprint, "dataset": stored.dataset });
+    let plan = json!({
+        "ranks": size,
+        "version": stored.tokendyno_version,
+        "plan": stored.plan,
+        "tokenizer": stored.tokenizer_fingerprint,
+        "text": stored.text_fingerprint,
+        "dataset": stored.dataset,
+    });
     meeting.update(|own| own.plan = Some(plan.clone()));
     for (rank, note) in meeting.gather(Stage::Checked)? {
         let changes = tokendyno_plan::differences(&plan, &note.plan.unwrap_or_default());

@@ -39,7 +39,10 @@ impl Share {
                 })
                 .transpose()
         };
-        let (rank_name, size_name) = LAUNCHERS.into_iter().find(|(rank, _)| variable(rank).is_some()).context("--distributed finds no rank; start it with srun, mpirun or a Kubernetes Indexed Job")?;
+        let launcher = LAUNCHERS.into_iter().find(|(rank, _)| variable(rank).is_some());
+        let (rank_name, size_name) = launcher.context(
+            "--distributed finds no rank; start it with srun, mpirun or a Kubernetes Indexed Job",
+        )?;
         let (rank, told, given) =
             (number(rank_name)?.unwrap_or(0), number(size_name)?, given_size.map(u32::from));
         // A batch script has a rank too, though it runs only once.

@@ -157,7 +157,13 @@ impl<'a> Driver<'a> {
             Some(best) => format!("the highest {what} that meets the goals is {best}"),
             None => format!("not even a {what} of {} meets the goals", search.from),
         };
-        self.searches.push(json!({ "of": name, "over": search.over, "best": best, "is_complete": is_complete, "finding": format!("{name}: {finding}") }));
+        self.searches.push(json!({
+            "of": name,
+            "over": search.over,
+            "best": best,
+            "is_complete": is_complete,
+            "finding": format!("{name}: {finding}"),
+        }));
         self.table().write(&self.folder.path)
     }
 

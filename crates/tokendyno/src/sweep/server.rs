@@ -193,7 +193,10 @@ pub fn reset_cache(plan: &Plan, secrets: &Secrets) -> Result<()> {
     for url in plan.target.urls() {
         let (server, deadline) =
             (Server::of(url, &plan.target, secrets), Instant::now() + RESET_TIMEOUT);
-        let lacks = |answer: &Answer| matches!(answer, Answer::Refused(said) if said.starts_with("HTTP 404") || said.starts_with("HTTP 405"));
+        let lacks = |answer: &Answer| match answer {
+            Answer::Refused(said) => said.starts_with("HTTP 404") || said.starts_with("HTTP 405"),
+            _ => false,
+        };
         loop {
             let first = server.post("/reset_prefix_cache?reset_external=true", &json!({}))?;
             let answer =

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use tokendyno_analysis::{Estimate, METRICS, Warning};
+use tokendyno_analysis::{Estimate, METRICS, Summary, Warning};
 use tokendyno_files::{csv_rows, write_file};
 use tokendyno_record::RunDirectory;
 use tokendyno_report::{figure, printable};
@@ -30,6 +30,14 @@ pub struct Table {
     pub simulated: bool,
 }
 
+fn over_repeats(point: &str, runs: &[(Point, &Summary)]) -> Value {
+    let confidence = METRICS.iter().map(|metric| {
+        let estimates = runs.iter().filter_map(|own| own.1.confidence.get(metric.key).copied());
+        (metric.key.into(), json!(Estimate::over_repeats(&Vec::from_iter(estimates))))
+    });
+    json!({ "point": point, "runs": runs.len(), "confidence": Map::from_iter(confidence) })
+}
+
 impl Table {
     pub fn new(rows: &[Row], variants: &[Variant], searches: Vec<Value>, goals: Value) -> Self {
         let name = |point: Point| point.name(&variants[point.variant]);
@@ -37,10 +45,10 @@ impl Table {
             rows.iter().filter_map(|row| Some((row.point, row.summary.as_deref()?))),
         );
         let first = |point: Point| name(Point { repeat: 1, ..point });
-        let repeats = measured.chunk_by(|a, b| first(a.0) == first(b.0)).filter(|runs| runs.len() > 1).map(|runs| {
-let over = |key| Estimate::over_repeats(&Vec::from_iter(runs.iter().filter_map(|own| own.1.confidence.get(key).copied())));
-json!({ "point": first(runs[0].0), "runs": runs.len(), "confidence": Map::from_iter(METRICS.iter().map(|own| (own.key.into(), json!(over(own.key))))) })
-});
+        let repeats = measured
+            .chunk_by(|a, b| first(a.0) == first(b.0))
+            .filter(|runs| runs.len() > 1)
+            .map(|runs| over_repeats(&first(runs[0].0), runs));
         let mut warnings: Vec<(&Warning, Vec<String>)> = Vec::new();
         for (point, warning) in measured
             .iter()
@@ -51,14 +59,22 @@ json!({ "point": first(runs[0].0), "runs": runs.len(), "confidence": Map::from_i
                 None => warnings.push((warning, vec![name(point)])),
             }
         }
+        let warnings = warnings.into_iter().map(|(own, points)| {
+            json!({
+                "kind": own.kind,
+                "message": own.message,
+                "remedy": own.remedy,
+                "points": points,
+            })
+        });
         Self {
-points: rows.iter().map(|row| row.cells(&variants[row.point.variant])).collect(),
-searches,
-repeats: repeats.collect(),
-warnings: warnings.into_iter().map(|(own, points)| json!({ "kind": own.kind, "message": own.message, "remedy": own.remedy, "points": points })).collect(),
-goals,
-simulated: measured.iter().any(|own| own.1.simulated),
-}
+            points: rows.iter().map(|row| row.cells(&variants[row.point.variant])).collect(),
+            searches,
+            repeats: repeats.collect(),
+            warnings: warnings.collect(),
+            goals,
+            simulated: measured.iter().any(|own| own.1.simulated),
+        }
     }
 
     pub fn is_in(folder: &Path) -> bool {

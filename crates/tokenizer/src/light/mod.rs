@@ -103,15 +103,29 @@ impl Light {
             let is_new = model.ids.insert(spelled.as_str().into(), rank).is_none();
             is_new.then_some(())?;
         }
-        let byte_level = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false });
-        let split = json!({ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated", "invert": false });
+        let byte_level = json!({
+            "type": "ByteLevel",
+            "add_prefix_space": false,
+            "trim_offsets": false,
+            "use_regex": false,
+        });
+        let split = json!({
+            "type": "Split",
+            "pattern": { "Regex": pattern },
+            "behavior": "Isolated",
+            "invert": false,
+        });
         let added = added.iter().map(|own| AddedToken {
             id: own.id,
             content: own.content.clone(),
             special: own.special,
             ..AddedToken::default()
         });
-        let definition = json!({ "added_tokens": Vec::from_iter(added), "pre_tokenizer": { "type": "Sequence", "pretokenizers": [split, byte_level] }, "decoder": byte_level });
+        let definition = json!({
+            "added_tokens": Vec::from_iter(added),
+            "pre_tokenizer": { "type": "Sequence", "pretokenizers": [split, byte_level] },
+            "decoder": byte_level,
+        });
         Self::around(definition.as_object()?, model)
     }
 

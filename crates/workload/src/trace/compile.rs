@@ -80,7 +80,8 @@ pub(super) fn compile(
         ));
     }
     count_hits(&mut turns);
-    let graph = Graph::new(turns.len() as u32, timing::edges(&streams, replay, on_schedule)).map_err(|cycle| {
+    let edges = timing::edges(&streams, replay, on_schedule);
+    let graph = Graph::new(turns.len() as u32, edges).map_err(|cycle| {
         let position = turns[cycle.node as usize].position;
         format!("{position}.t: it would wait for a request that waits for it; list the requests in order of t")
     })?;
