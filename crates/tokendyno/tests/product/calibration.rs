@@ -1,6 +1,6 @@
 //! The client's audit of itself.
 
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -10,6 +10,16 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{self, Running, Sim, finish, tokendyno, warning_kinds};
+
+/// Stops a process half of the time. Pauses in step with the chunks would all end just after one.
+pub fn starve(process: &mut Child) {
+    while process.try_wait().unwrap().is_none() {
+        for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
+            kill(Pid::from_raw(process.id() as i32), signal).unwrap();
+            sleep(Duration::from_micros(103_500));
+        }
+    }
+}
 
 #[test]
 fn calibration_matches_every_chunk_and_stops_at_the_limit() {
@@ -32,16 +42,11 @@ fn calibration_matches_every_chunk_and_stops_at_the_limit() {
 #[test]
 fn a_client_that_is_starved_says_so() {
     let (sim, out) = (Sim::start("--ttft 20ms --itl 10ms"), TempDir::new().unwrap());
-    let mut command = sim.run_command("--requests 16 --concurrency 8 --output-tokens 100 --out");
+    let mut command = sim.run_command("--requests 8 --concurrency 8 --output-tokens 400 --out");
     let mut run = Running(
         command.arg(out.path()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
     );
-    while run.0.try_wait().unwrap().is_none() {
-        for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
-            kill(Pid::from_raw(run.0.id() as i32), signal).unwrap();
-            sleep(Duration::from_millis(100));
-        }
-    }
+    starve(&mut run.0);
     assert!(
         warning_kinds(&support::json(&out.path().join("summary.json"))).contains(&"client_bound")
     );

@@ -7,6 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
+use crate::calibration::starve;
 use crate::support::{
     Printed, Sim, assert_mentions, assert_ranks_add_up, finish, json, text, tokendyno, wait_for,
 };
@@ -140,13 +141,8 @@ fn a_rank_that_missed_the_start_does_not_measure_later() {
 #[test]
 fn a_starved_rank_is_named() {
     let (sim, out) = (Sim::start("--ttft 20ms --itl 10ms"), TempDir::new().unwrap());
-    let flags = "--ranks 2 --requests 16 --concurrency 8 --output-tokens 100";
+    let flags = "--ranks 2 --requests 8 --concurrency 8 --output-tokens 400";
     let [first, mut starved] = [0, 1].map(|rank| start(&sim, out.path(), rank, flags));
-    while starved.try_wait().unwrap().is_none() {
-        for how in [Signal::SIGSTOP, Signal::SIGCONT] {
-            signal(&starved, how);
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
-    }
+    starve(&mut starved);
     assert_mentions(&end(first).stdout, &["Rank 1: The client, not the server"]);
 }
