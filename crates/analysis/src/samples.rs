@@ -21,6 +21,13 @@ pub struct Distribution {
     pub too_few_for: Vec<&'static str>,
 }
 
+impl Distribution {
+    /// `*` if `percentile` has too few samples.
+    pub fn mark(&self, percentile: &str) -> &'static str {
+        if self.too_few_for.contains(&percentile) { "*" } else { "" }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PercentileMethod {

@@ -39,9 +39,7 @@ impl Attempt {
 
     /// A rank's own run, if it is of this attempt.
     pub fn run_of(folder: &Path, rank: u32, salt: &str) -> Option<RunDirectory> {
-        RunDirectory::open(&Self::folder_of(folder, rank))
-            .ok()
-            .filter(|run| run.plan().is_ok_and(|own| own.salt == salt))
+        open_salted(&Self::folder_of(folder, rank), salt).map(|(run, _)| run)
     }
 
     /// What the ranks' folders hold now.
@@ -72,8 +70,9 @@ impl Attempt {
 
     /// An earlier pool that has a rank whose own folder has gone since.
     fn fuller_pool(&self, folder: &Path, now: &Ranks) -> Option<RunDirectory> {
-        let pool = RunDirectory::open(folder).ok()?;
-        let then = pool.plan().ok().filter(|own| own.salt == self.salt)?.ranks?;
+        let (pool, stored) = open_salted(folder, &self.salt)?;
+        let then = stored.ranks?;
+        // The facts are written last, so without them the pooling was cut short.
         pool.facts().ok()??;
         now.absent.iter().any(|rank| !then.absent.contains(rank)).then_some(pool)
     }
@@ -130,6 +129,12 @@ impl Attempt {
         })?;
         Ok(merged)
     }
+}
+
+fn open_salted(folder: &Path, salt: &str) -> Option<(RunDirectory, StoredPlan)> {
+    let run = RunDirectory::open(folder).ok()?;
+    let stored = run.plan().ok().filter(|own| own.salt == salt)?;
+    Some((run, stored))
 }
 
 fn pool(a: RunEnd, b: RunEnd) -> RunEnd {

@@ -171,9 +171,7 @@ pub(crate) fn distributions(summary: &Summary) -> Table {
         let own = distribution.as_ref()?;
         let figures =
             [("", own.mean), ("p50", own.p50), ("p90", own.p90), ("p99", own.p99), ("", own.max)];
-        let figures = figures.map(|(name, value)| {
-            format(value) + if own.too_few_for.contains(&name) { "*" } else { "" }
-        });
+        let figures = figures.map(|(name, value)| format(value) + own.mark(name));
         Some([label.into()].into_iter().chain(figures).chain([whole(own.count)]).collect())
     });
     Table::new(&["", "mean", "p50", "p90", "p99", "max", "n"], cells)

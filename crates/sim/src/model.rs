@@ -91,7 +91,6 @@ impl Model {
 
     /// The tokens of a known answer, after any reasoning, in the form that `api`'s writer takes.
     pub fn answer(&self, question: &str, api: Api) -> Option<Vec<String>> {
-        use Api;
         let ids = self
             .tokenizer
             .encode(&self.config.answers.as_ref()?.0(question)?)

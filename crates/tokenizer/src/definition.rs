@@ -10,33 +10,38 @@ use crate::files::Text;
 
 pub(crate) type Definition = Map<String, Value>;
 
+pub(crate) fn byte_level(add_prefix_space: bool, use_regex: bool) -> Value {
+    json!({
+        "type": "ByteLevel",
+        "add_prefix_space": add_prefix_space,
+        "trim_offsets": false,
+        "use_regex": use_regex,
+    })
+}
+
+pub(crate) fn split_by(pattern: &str) -> Value {
+    json!({
+        "type": "Split",
+        "pattern": { "Regex": pattern },
+        "behavior": "Isolated",
+        "invert": false,
+    })
+}
+
 /// `vocab.json` and `merges.txt` do not say how to split text, so the class must.
 pub(crate) fn from_merges(
     vocabulary: &Text,
     merges: &Text,
     config: &Config,
 ) -> Result<Definition, Error> {
-    let byte_level = |use_regex: bool| {
-        let add_prefix_space = config.add_prefix_space.unwrap_or(false);
-        json!({
-            "type": "ByteLevel",
-            "add_prefix_space": add_prefix_space,
-            "trim_offsets": false,
-            "use_regex": use_regex,
-        })
-    };
+    let add_prefix_space = config.add_prefix_space.unwrap_or(false);
     let (normalizer, pre_tokenizer) = match config.class.as_str() {
-        "gpt2" => (Value::Null, byte_level(true)),
+        "gpt2" => (Value::Null, byte_level(add_prefix_space, true)),
         "qwen2" => {
-            let split = json!({
-                "type": "Split",
-                "pattern": { "Regex": QWEN2_PATTERN },
-                "behavior": "Isolated",
-                "invert": false,
-            });
+            let split = split_by(QWEN2_PATTERN);
             (
                 json!({ "type": "NFC" }),
-                json!({ "type": "Sequence", "pretokenizers": [split, byte_level(false)] }),
+                json!({ "type": "Sequence", "pretokenizers": [split, byte_level(add_prefix_space, false)] }),
             )
         }
         _ => {
@@ -57,7 +62,7 @@ pub(crate) fn from_merges(
         ("version", "1.0".into()),
         ("normalizer", normalizer),
         ("pre_tokenizer", pre_tokenizer),
-        ("decoder", byte_level(false)),
+        ("decoder", byte_level(add_prefix_space, false)),
         ("model", model),
     ];
     Ok(parts.into_iter().map(|(name, part)| (name.into(), part)).collect())

@@ -74,7 +74,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// The highest mean of `key` times `sign` among points whose repeats all passed, and its place.
+    /// The highest mean of `key` times `sign` among points whose charted repeats passed, and its place.
     pub fn best(&self, key: &str, sign: f64) -> Option<(f64, String)> {
         let (value, Cell(rows)) = self
             .lines

@@ -126,8 +126,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
 }
 
 fn percentiles(of: &Distribution) -> [String; 2] {
-    [("p50", of.p50), ("p99", of.p99)]
-        .map(|(name, value)| figure(value) + if of.too_few_for.contains(&name) { "*" } else { "" })
+    [("p50", of.p50), ("p99", of.p99)].map(|(name, value)| figure(value) + of.mark(name))
 }
 
 /// Absent if it was interrupted.

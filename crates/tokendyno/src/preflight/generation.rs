@@ -24,6 +24,7 @@ const OUTPUT_TOKENS: u32 = 16;
 const TIMEOUT: Duration = Duration::from_secs(180);
 /// How long a server that is full gets, even if no wait was asked for.
 const MIN_WAIT: Duration = Duration::from_secs(2);
+
 pub(super) fn check(
     order: &Order,
     plan: &Plan,

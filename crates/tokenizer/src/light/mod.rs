@@ -103,18 +103,8 @@ impl Light {
             let is_new = model.ids.insert(spelled.as_str().into(), rank).is_none();
             is_new.then_some(())?;
         }
-        let byte_level = json!({
-            "type": "ByteLevel",
-            "add_prefix_space": false,
-            "trim_offsets": false,
-            "use_regex": false,
-        });
-        let split = json!({
-            "type": "Split",
-            "pattern": { "Regex": pattern },
-            "behavior": "Isolated",
-            "invert": false,
-        });
+        let (split, byte_level) =
+            (definition::split_by(pattern), definition::byte_level(false, false));
         let added = added.iter().map(|own| AddedToken {
             id: own.id,
             content: own.content.clone(),
