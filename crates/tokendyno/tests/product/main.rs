@@ -16,6 +16,7 @@ mod profile;
 mod prompts;
 mod ranks;
 mod refusals;
+mod released;
 mod reports;
 mod runs;
 mod scenarios;

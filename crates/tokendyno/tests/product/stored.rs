@@ -34,12 +34,17 @@ fn reported(run: &Path) -> Value {
 }
 
 /// Later releases may add fields, but every old one keeps its value.
-fn assert_keeps(new: &Value, old: &Value, path: &str) {
+pub fn assert_keeps(new: &Value, old: &Value, path: &str) {
     match old {
         Value::Object(fields) => {
             fields
                 .iter()
                 .for_each(|(key, old)| assert_keeps(&new[key], old, &format!("{path}.{key}")));
+        }
+        Value::Array(items) if new.as_array().is_some_and(|now| now.len() == items.len()) => {
+            for (index, old) in items.iter().enumerate() {
+                assert_keeps(&new[index], old, &format!("{path}[{index}]"));
+            }
         }
         _ => assert_eq!(new, old, "{path}"),
     }
