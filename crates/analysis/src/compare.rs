@@ -124,7 +124,7 @@ impl Comparison {
             );
             all.warnings.extend(doubts(side).map(|doubt| format!("{label} {doubt}.")));
         }
-        let tests = pairs.len() * (METRICS.len() + 2);
+        let tests = pairs.len() * (METRICS.len() + SHARES.len());
         for &(name, a, b) in &pairs {
             let place = if name.is_empty() { String::new() } else { format!("{name}: ") };
             let has_data = |runs: &Runs| runs.iter().any(|own| own.1.requests.succeeded > 0);
@@ -186,6 +186,8 @@ fn doubts(side: &Side) -> impl Iterator<Item = &'static str> {
     let kinds = [
         (WarningKind::ClientBound, "was limited by the client"),
         (WarningKind::Incomplete, "did not reach its end"),
+        (WarningKind::RecordCount, "has lost or doubled records"),
+        (WarningKind::Buffered, "had its streams buffered, so TPOT and ITL may be unknown"),
         (WarningKind::NoSteadyState, "had no steady state, so its intervals may be too narrow"),
     ];
     let has = |kind| {
@@ -215,50 +217,62 @@ fn changes(a: &Runs, b: &Runs, tolerance: Tolerance, tests: usize) -> Vec<Change
             tests,
         ))
     });
-    let failures = [a, b].map(|runs| {
-        let failed: u64 = runs.iter().map(|own| own.1.requests.failed).sum();
-        proportion(100.0 * failed as f64 / ended(runs), runs)
+    let has_same_limits = {
+        let [a, b] = [a, b].map(|runs| &runs[0].0.plan);
+        a.goals == b.goals && (a.goals != Default::default() || a.slo == b.slo)
+    };
+    let of_shares = SHARES.iter().filter_map(|share| {
+        let [a, b] = [a, b].map(|runs| share.of(runs));
+        let (a, b) = a.zip(b)?;
+        let (is_shown, sign, tolerated) = match share.is_loss {
+            true => (a.value + b.value > 0.0, 1.0, FAILURE_TOLERANCE),
+            false => (has_same_limits, -1.0, 100.0 * tolerance.share),
+        };
+        let mut change = change((share.key, share.label), [a, b], sign, tolerated, tests);
+        change.interval.iter_mut().for_each(|[_, high]| *high = high.min(100.0 - a.value));
+        is_shown.then_some(change)
     });
-    let goodput = [a, b].map(|runs| {
-        Some(
-            100.0 * runs.iter().map(|own| Some(own.1.goodput?.share)).sum::<Option<f64>>()?
-                / runs.len() as f64,
-        )
-    });
-    let goodput = goodput[0]
-        .zip(goodput[1])
-        .filter(|_| a[0].0.plan.goals == b[0].0.plan.goals)
-        .map(|(first, second)| {
-            let both = [(first, a), (second, b)].map(|(percent, runs)| proportion(percent, runs));
-            change(
-                ("goodput_percent", "Within the limits, %"),
-                both,
-                -1.0,
-                100.0 * tolerance.share,
-                tests,
-            )
-        });
-    let has_failures = failures.iter().any(|own| own.value > 0.0);
-    of_metrics
-        .chain(goodput)
-        .chain(has_failures.then(|| {
-            change(
-                ("failed_percent", "Failed requests, %"),
-                failures,
-                1.0,
-                FAILURE_TOLERANCE,
-                tests,
-            )
-        }))
-        .collect()
+    of_metrics.chain(of_shares).collect()
 }
 
-fn ended(runs: &Runs) -> f64 {
-    runs.iter().map(|own| own.1.requests.failed + own.1.requests.succeeded).sum::<u64>() as f64
+/// A share of requests, from their account.
+struct Share {
+    key: &'static str,
+    label: &'static str,
+    is_loss: bool,
+    /// The part and the whole.
+    counts: fn(&Summary) -> Option<[u64; 2]>,
 }
 
-fn proportion(percent: f64, runs: &Runs) -> Estimate {
-    Estimate::new(percent, Some(((percent * (100.0 - percent) / ended(runs)).sqrt(), ended(runs))))
+const SHARES: [Share; 3] = [
+    Share {
+        key: "goodput_percent",
+        label: "Within the limits, %",
+        is_loss: false,
+        counts: |run| run.goodput.map(|good| [good.within, good.judged]),
+    },
+    Share {
+        key: "failed_percent",
+        label: "Failed requests, %",
+        is_loss: true,
+        counts: |run| Some([run.requests.failed, run.requests.failed + run.requests.succeeded]),
+    },
+    Share {
+        key: "unsent_percent",
+        label: "Requests never sent, %",
+        is_loss: true,
+        counts: |run| Some([run.requests.unsent, run.requests.due]),
+    },
+];
+
+impl Share {
+    fn of(&self, runs: &Runs) -> Option<Estimate> {
+        let [part, whole] = runs.iter().try_fold([0.0; 2], |[parts, wholes], (_, run)| {
+            (self.counts)(run).map(|[part, whole]| [parts + part as f64, wholes + whole as f64])
+        })?;
+        let percent = 100.0 * part / whole;
+        Some(Estimate::new(percent, Some(((percent * (100.0 - percent) / whole).sqrt(), whole))))
+    }
 }
 
 /// By Welch's test. A rise times `sign` is for the worse.
@@ -288,7 +302,8 @@ fn change(
         label,
         a: a.value,
         b: b.value,
-        interval: reach(0.975).map(|reach| [rise - reach, rise + reach]),
+        // B cannot be below 0.
+        interval: reach(0.975).map(|reach| [(rise - reach).max(-a.value), rise + reach]),
         percent: Some(100.0 * rise / a.value).filter(|own| own.is_finite()),
         judgement,
     }

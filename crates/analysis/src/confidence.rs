@@ -45,7 +45,7 @@ const E2E: Latency = (|own| &own.latency_ms.e2e, |own| Some(own.e2e_ms));
 #[rustfmt::skip]
 pub const METRICS: [Metric; 11] = [
     Metric { key: "output_tokens_per_s", label: "Output tokens/s", kind: Kind::Rate(|own| own.output_tokens_per_s, |own| own.output_tokens) },
-    Metric { key: "requests_per_s", label: "Requests/s", kind: Kind::Rate(|own| own.requests_per_s, |own| own.succeeded as f64) },
+    Metric { key: "requests_per_s", label: "Requests/s", kind: Kind::Rate(|own| own.requests_per_s, |own| own.progress) },
     Metric { key: "ttft_mean_ms", label: "TTFT mean, ms", kind: Kind::Time(TTFT, None) },
     Metric { key: "ttft_p50_ms", label: "TTFT p50, ms", kind: Kind::Time(TTFT, Some(0.5)) },
     Metric { key: "ttft_p99_ms", label: "TTFT p99, ms", kind: Kind::Time(TTFT, Some(0.99)) },
@@ -151,7 +151,7 @@ pub(crate) fn estimate(summary: &Summary, points: &[Point], steady: &[Step]) -> 
     METRICS.iter().filter_map(|metric| Some((metric.key, of(metric)?))).collect()
 }
 
-/// A figure that kept moving through the steady window, and by what share of its mean.
+/// A figure that kept moving through the steady window, and by what share of its early level.
 pub(crate) fn drift(points: &[Point], steady: &[Step]) -> Option<(&'static str, f64)> {
     const NOTABLE: f64 = 0.25;
     let trend = |parts: &[f64]| {
@@ -164,7 +164,9 @@ pub(crate) fn drift(points: &[Point], steady: &[Step]) -> Option<(&'static str, 
         let is_real = parts.len() == BATCHES
             && slope.abs()
                 > student(0.995, count - 2.0) * (residue / (count - 2.0) / spread).sqrt();
-        Some(slope * (count - 1.0) / level).filter(|change| is_real && change.abs() > NOTABLE)
+        let is_notable = is_real && (slope * (count - 1.0) / level).abs() > NOTABLE;
+        let ends = is_notable.then(|| [&parts[..2], &parts[BATCHES - 2..]].map(mean));
+        ends.map(|[early, late]| late / early - 1.0)
     };
     let figures = [
         ("output throughput", rates(steady, |own| own.output_tokens)),

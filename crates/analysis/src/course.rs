@@ -22,9 +22,13 @@ pub struct Step {
     pub sent: u64,
     pub succeeded: u64,
     pub failed: u64,
+    /// Requests that fell silent for good.
+    pub hung: u64,
     /// Credited at a reply's first output.
     pub input_tokens: f64,
     pub output_tokens: f64,
+    /// Requests, each credited bit by bit as its output arrives. Unlike their ends, this does not come in waves.
+    pub(crate) progress: f64,
     /// In any way.
     pub(crate) ended: u64,
     /// The times of the ends, less those of the sends. With the counts it gives the time in flight.
@@ -54,6 +58,8 @@ impl Step {
             sent: sum.sent + step.sent,
             succeeded: sum.succeeded + step.succeeded,
             failed: sum.failed + step.failed,
+            hung: sum.hung + step.hung,
+            progress: sum.progress + step.progress,
             input_tokens: sum.input_tokens + step.input_tokens,
             output_tokens: sum.output_tokens + step.output_tokens,
             ended: sum.ended + step.ended,
@@ -92,13 +98,23 @@ impl Course {
             return;
         };
         self.at(first_ns).input_tokens += f64::from(input);
-        if metrics.output_chunks == 0 {
-            self.at(first_ns).output_tokens += f64::from(output);
-        }
-        let per_chunk = f64::from(output) / f64::from(metrics.output_chunks);
-        for chunk in reply.timeline.chunks().filter(|chunk| chunk.kind.is_output()) {
-            self.at(sent.saturating_add(chunk.at_ns)).output_tokens += per_chunk;
-        }
+        let progress = match outcome {
+            Outcome::Succeeded => 1.0,
+            _ => f64::from(output) / f64::from(request.max_tokens.max(output).max(1)),
+        };
+        let parts = f64::from(metrics.output_chunks.max(1));
+        let (tokens_each, progress_each) = (f64::from(output) / parts, progress / parts);
+        let outputs = reply.timeline.chunks().filter(|chunk| chunk.kind.is_output());
+        let whole = (metrics.output_chunks == 0).then_some(first_ns);
+        outputs.map(|chunk| sent.saturating_add(chunk.at_ns)).chain(whole).for_each(|at_ns| {
+            let step = self.at(at_ns);
+            step.output_tokens += tokens_each;
+            step.progress += progress_each;
+        });
+    }
+
+    pub(crate) fn add_hang(&mut self, since_ns: u64) {
+        self.at(since_ns).hung += 1;
     }
 
     #[inline]

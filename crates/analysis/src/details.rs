@@ -1,9 +1,10 @@
 //! What charts show, in memory that does not grow with the run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use tokendyno_record::{Outcome, Phase, Record};
 
+use crate::client::send_lag_ns;
 use crate::{Course, RequestMetrics, Step};
 
 const MAX_POINTS: usize = 1 << 18;
@@ -25,6 +26,8 @@ pub struct Details {
     pub points: Vec<Point>,
     /// The requests of the first few plays.
     pub bars: Vec<Bar>,
+    /// The ids of the requests that hung, whose records only say that they were cancelled.
+    pub hung: HashSet<String>,
     pub measuring_s: f64,
     pub end_s: f64,
     pub(crate) origin_unix_ns: u64,
@@ -59,7 +62,9 @@ pub(crate) struct DetailTally {
     seen: u64,
     /// How often the sample was halved.
     halvings: u32,
-    bars: Vec<Bar>,
+    pub hung: HashSet<String>,
+    /// With the id of each one's request.
+    bars: Vec<(String, Bar)>,
     plays: Vec<u64>,
     warmup: Course,
     /// For each second: cached and input tokens, then hit and total blocks.
@@ -69,7 +74,7 @@ pub(crate) struct DetailTally {
 impl DetailTally {
     pub fn add(&mut self, record @ Record { request, times, outcome, .. }: &Record) {
         if request.phase == Phase::Warmup {
-            return self.warmup.add(record, &RequestMetrics::of(record, |_| {}));
+            return self.warmup.add(record, &RequestMetrics::without_gaps(record));
         }
         if self.plays.len() < MAX_PLAYS && !self.plays.contains(&request.play) {
             self.plays.push(request.play);
@@ -79,19 +84,20 @@ impl DetailTally {
             .filter(|_| self.bars.len() < MAX_BARS && self.plays.contains(&request.play))
         {
             let seconds = [sent, times.ended_ns].map(|time| time as f64 / 1e9);
-            self.bars.push(Bar {
+            let bar = Bar {
                 play: request.play,
                 stream: request.stream,
                 turn: request.turn,
                 seconds,
                 has_failed: matches!(outcome, Outcome::Failed(_)),
-            });
+            };
+            self.bars.push((request.id.clone(), bar));
         }
     }
 
     pub fn add_success(
         &mut self,
-        Record { request, times, reply, transport, .. }: &Record,
+        record @ Record { request, times, reply, transport, .. }: &Record,
         metrics: &RequestMetrics,
     ) {
         let (sent, usage, ms) = (times.sent_ns.unwrap_or(times.due_ns), reply.usage, |ns: u64| {
@@ -121,7 +127,7 @@ impl DetailTally {
                     .input
                     .zip(usage.cached)
                     .map(|(input, cached)| cached as f32 / input.max(1) as f32),
-                send_lag_ms: ms(sent.saturating_sub(times.due_ns)),
+                send_lag_ms: ms(send_lag_ns(record).unwrap_or(0)),
                 read_lag_ms: ms(transport.read_lag.max_ns),
                 lot,
             });
@@ -136,7 +142,13 @@ impl DetailTally {
         self.points.sort_unstable_by_key(|point| point.lot);
         self.points.truncate(SHOWN_POINTS);
         self.points.shrink_to_fit();
-        let mut details = Details { points: self.points, bars: self.bars, ..Details::default() };
+        let with_hang = |(id, bar): (String, Bar)| Bar {
+            has_failed: bar.has_failed || self.hung.contains(&id),
+            ..bar
+        };
+        let bars = self.bars.into_iter().map(with_hang).collect();
+        let mut details =
+            Details { points: self.points, bars, hung: self.hung, ..Details::default() };
         add_course(&self.warmup, measured, &mut details);
         let (mut sums, every) = ([0; 4], self.hits.len().div_ceil(BUCKETS));
         for (index, (second, counts)) in self.hits.iter().enumerate() {
@@ -185,6 +197,7 @@ fn add_course(warmup: &Course, measured: &Course, details: &mut Details) {
             ("input", own.input_tokens),
             ("succeeded", own.succeeded as f64),
             ("failed", own.failed as f64),
+            ("hung", own.hung as f64),
             ("in flight", busy - busy_before),
         ];
         amounts.into_iter().for_each(|(name, amount)| {

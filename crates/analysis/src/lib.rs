@@ -1,10 +1,13 @@
 //! Records become metrics, warnings and a verdict. Every figure is a function of the run directory.
 
+mod account;
 mod calibration;
+mod client;
 mod compare;
 mod confidence;
 mod cost;
 mod course;
+mod cut_off;
 mod details;
 mod history;
 mod pace;
@@ -13,6 +16,7 @@ mod request;
 mod rolling;
 mod samples;
 mod server;
+mod slo;
 mod summary;
 mod tally;
 mod terms;
@@ -31,14 +35,15 @@ pub use request::{RequestMetrics, TokenSource};
 pub use rolling::Rolling;
 pub use samples::{Distribution, PercentileMethod, Samples};
 pub use server::{EngineTime, Level, ServerFigures};
+pub use slo::{LimitResult, SloResult, reaches};
 pub use summary::{
-    CacheRates, ClientAudit, FailureGroup, Goodput, Latencies, OpenLoop, RequestCounts, Summary,
-    Throughput, TokenCounts, WarmupCounts,
+    CacheRates, ClientAudit, CutOffFigures, FailureGroup, Goodput, Latencies, OpenLoop,
+    RequestCounts, Summary, Throughput, TokenCounts, WarmupCounts,
 };
 pub use tally::Tally;
 use tokendyno_record::RunDirectory;
 pub use validity::{Coverage, InvalidReason, Validity};
-pub use verdict::Verdict;
+pub use verdict::{Verdict, percent as share_in_percent};
 pub use warnings::{Warning, WarningKind};
 
 /// Reads a run in one pass, in memory that does not grow with its length.

@@ -1,15 +1,13 @@
-//! Whether the server kept up: latency from when a request was due, and goodput.
+//! Whether an open loop kept its pace, and latency from when each request was due.
 
-use tokendyno_plan::{Goals, Plan, Seconds};
+use tokendyno_plan::Plan;
 use tokendyno_record::{Record, Times};
 
-use crate::{Goodput, OpenLoop, RequestCounts, RequestMetrics, Samples, share};
+use crate::{OpenLoop, RequestCounts, RequestMetrics, Samples, share};
 
 #[derive(Default)]
 pub(crate) struct PaceTally {
-    goals: Goals,
     is_open_loop: bool,
-    good: u64,
     arrived: Spread,
     sent: Spread,
     wait: Samples,
@@ -34,13 +32,14 @@ impl Spread {
     }
 }
 
-fn arrival(times: &Times) -> u64 {
+/// When a request was due, before any wait for a lane.
+pub(crate) fn arrival(times: &Times) -> u64 {
     times.due_ns.saturating_sub(times.queued_ns.unwrap_or(0))
 }
 
 impl PaceTally {
     pub fn new(plan: &Plan) -> Self {
-        Self { goals: plan.goals, is_open_loop: plan.is_open_loop(), ..Self::default() }
+        Self { is_open_loop: plan.is_open_loop(), ..Self::default() }
     }
 
     pub fn add(&mut self, Record { times, .. }: &Record) {
@@ -49,36 +48,24 @@ impl PaceTally {
     }
 
     pub fn add_success(&mut self, Record { times, .. }: &Record, metrics: &RequestMetrics) {
-        let late = times
-            .sent_ns
-            .filter(|_| self.is_open_loop)
-            .map_or(0, |sent| sent.saturating_sub(arrival(times)));
-        let [ttft, e2e] =
-            [metrics.ttft_ns, metrics.e2e_ns].map(|time| Some(time?.saturating_add(late)));
         if self.is_open_loop {
+            let late = times.sent_ns.map_or(0, |sent| sent.saturating_sub(arrival(times)));
             self.wait.add(times.queued_ns.unwrap_or(0));
-            self.ttft.add_some(ttft);
-            self.e2e.add_some(e2e);
+            self.ttft.add_some(metrics.ttft_ns.map(|time| time.saturating_add(late)));
+            self.e2e.add_some(metrics.e2e_ns.map(|time| time.saturating_add(late)));
         }
-        let meets = |goal: Option<Seconds>, time: Option<u64>| {
-            goal.is_none_or(|goal| u128::from(time.unwrap_or(0)) <= goal.get().as_nanos())
-        };
-        let Goals { ttft: first, tpot: each, e2e: whole } = self.goals;
-        self.good += u64::from(
-            meets(first, ttft.or(e2e)) && meets(each, metrics.tpot_ns) && meets(whole, e2e),
-        );
     }
 
-    pub fn goodput(&self, counts: &RequestCounts, window_s: Option<f64>) -> Option<Goodput> {
-        let share = share(self.good, counts.succeeded + counts.failed)
-            .filter(|_| self.goals != Goals::default())?;
-        Some(Goodput { requests_per_s: self.good as f64 / window_s?, share })
-    }
-
-    pub fn open_loop(&mut self) -> Option<OpenLoop> {
+    /// `period_ns` is how long the run was sending, if its requests do not show that themselves.
+    pub fn open_loop(
+        &mut self,
+        counts: &RequestCounts,
+        period_ns: Option<u64>,
+    ) -> Option<OpenLoop> {
+        let over_period = |count: u64| Some(share(count, period_ns?)? * 1e9);
         self.is_open_loop.then(|| OpenLoop {
-            offered_per_s: self.arrived.per_second(),
-            sent_per_s: self.sent.per_second(),
+            offered_per_s: over_period(counts.due).or(self.arrived.per_second()),
+            sent_per_s: over_period(self.sent.0).or(self.sent.per_second()),
             wait_for_lane_ms: self.wait.milliseconds(),
             ttft_from_due_ms: self.ttft.milliseconds(),
             e2e_from_due_ms: self.e2e.milliseconds(),

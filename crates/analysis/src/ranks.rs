@@ -34,8 +34,7 @@ pub(crate) fn judge(
                 .into(),
         };
         summary.warnings.insert(0, warning);
-        summary.verdict.reasons.insert(0, shortfall);
-        summary.verdict.passed = false;
+        summary.verdict.fail(shortfall);
     }
     Ok(())
 }

@@ -12,15 +12,15 @@ const REQUESTS: usize = 200;
 pub struct Rolling(VecDeque<[Option<u64>; 5]>);
 
 impl Rolling {
-    pub fn add(&mut self, record @ Record { times, transport, .. }: &Record) {
+    pub fn add(&mut self, record @ Record { transport, .. }: &Record) {
         if record.outcome == Outcome::Succeeded {
-            let metrics = RequestMetrics::of(record, |_| {});
+            let metrics = RequestMetrics::without_gaps(record);
             self.0.truncate(REQUESTS - 1);
             self.0.push_front([
                 metrics.ttft_ns,
                 metrics.tpot_ns,
                 metrics.e2e_ns,
-                times.sent_ns.map(|sent| sent.saturating_sub(times.due_ns)),
+                crate::client::send_lag_ns(record),
                 Some(transport.read_lag.max_ns),
             ]);
         }

@@ -98,6 +98,12 @@ impl Samples {
         }
     }
 
+    /// The sample that has this rank from the smallest, which is 1.
+    pub(crate) fn at_rank(&mut self, rank: u64) -> Option<f64> {
+        let quantile = (rank - 1) as f64 / (self.count.max(2) - 1) as f64;
+        (rank <= self.count).then(|| self.quantile(quantile).round())
+    }
+
     /// Quantiles and their milliseconds, closer together in the tail, as far out as the samples reach.
     pub(crate) fn tail(&mut self) -> Curve {
         self.exact.sort_unstable();

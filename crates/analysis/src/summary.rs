@@ -4,8 +4,8 @@ use serde::Serialize;
 use tokendyno_record::{Cause, Ending};
 
 use crate::{
-    Cost, Details, Distribution, EngineTime, Estimates, ServerFigures, Steady, Validity, Verdict,
-    Warning,
+    Cost, Details, Distribution, EngineTime, Estimates, ServerFigures, SloResult, Steady, Validity,
+    Verdict, Warning,
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -25,8 +25,12 @@ pub struct Summary {
     pub failures: Vec<FailureGroup>,
     pub throughput: Option<Throughput>,
     pub steady: Option<Steady>,
-    /// Only with goals.
+    /// Only with goals or an SLO.
     pub goodput: Option<Goodput>,
+    /// Only with limits that decide the verdict.
+    pub slo: Option<SloResult>,
+    /// Of requests that were cut off while healthy, if there are any.
+    pub cut_off: Option<CutOffFigures>,
     /// Only at a rate or on timestamps.
     pub open_loop: Option<OpenLoop>,
     /// Of requests that succeeded.
@@ -79,11 +83,19 @@ pub struct WarmupCounts {
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct RequestCounts {
+    /// Those that were issued, and those that were never sent.
+    pub due: u64,
     /// The sum of the next three.
     pub issued: u64,
     pub succeeded: u64,
+    /// With those that hung.
     pub failed: u64,
+    /// Cut off by the end of the run while healthy.
     pub cancelled: u64,
+    /// Failures that the end of the run found silent for far longer than any other reply.
+    pub hung: u64,
+    /// Due, and still waiting for a lane or a connection when the run stopped sending.
+    pub unsent: u64,
     /// Failures for lack of context, each of which ended its conversation.
     pub overflowed: u64,
     /// Successes with fewer tokens than `ignore_eos` should have forced.
@@ -91,6 +103,12 @@ pub struct RequestCounts {
     /// Sent again, because a kept-alive connection had gone stale.
     pub resent: u64,
     pub plays: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CutOffFigures {
+    /// Of those that had their first token.
+    pub ttft_ms: Option<Distribution>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -116,14 +134,19 @@ pub struct Throughput {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Goodput {
     pub requests_per_s: f64,
-    /// Of those that were not cancelled. A failure misses every goal.
+    /// `within` over `judged`.
     pub share: f64,
+    pub within: u64,
+    /// Every request that was due, but the undecided ones.
+    pub judged: u64,
+    /// Cut off while healthy, before they had missed a limit.
+    pub undecided: u64,
 }
 
 /// A request is due when it arrives, even if it must then wait for a lane.
 #[derive(Clone, Debug, Serialize)]
 pub struct OpenLoop {
-    /// From the first request to the last.
+    /// Over the time for which the run was sending.
     pub offered_per_s: Option<f64>,
     pub sent_per_s: Option<f64>,
     pub wait_for_lane_ms: Option<Distribution>,
@@ -150,7 +173,7 @@ pub struct TokenCounts {
     pub output: Option<Distribution>,
     pub input_total: u64,
     pub output_total: u64,
-    /// Output that arrived for requests that were then cancelled.
+    /// Output that arrived for requests that were then cut off while healthy.
     pub cancelled_output_total: u64,
     /// Our own count of the successes' prompts, without the server's chat template.
     pub sent_total: u64,
@@ -171,7 +194,7 @@ pub struct CacheRates {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ClientAudit {
-    /// From due to sent.
+    /// From due to sent, less any wait for a new connection.
     pub send_lag_ms: Option<Distribution>,
     /// Each request's longest wait from the kernel's receipt of bytes to our read.
     pub worst_read_lag_ms: Option<Distribution>,
@@ -179,6 +202,8 @@ pub struct ClientAudit {
     /// From the first byte of a request to its last. It is part of TTFT.
     pub upload_ms: Option<Distribution>,
     pub connect_ms: Option<Distribution>,
+    /// How long a request waited for a new connection, on average over all requests.
+    pub mean_connect_wait_ms: Option<f64>,
     /// Of reads, those whose arrival time came from the kernel.
     pub kernel_stamped_share: Option<f64>,
     /// Of output chunks, those that arrived in one read with the chunk before.
@@ -187,5 +212,8 @@ pub struct ClientAudit {
     /// CPU time over elapsed time, during the load.
     pub cpu_cores: Option<f64>,
     pub busiest_io_thread_share: Option<f64>,
+    /// The share of the run for which an I/O thread was held up, and the longest such pause.
+    pub paused_share: Option<f64>,
+    pub longest_pause_ms: Option<f64>,
     pub peak_memory_bytes: Option<u64>,
 }

@@ -1,28 +1,26 @@
-use std::collections::BTreeMap;
+use tokendyno_plan::{Pacing, Plan};
+use tokendyno_record::{Ending, Outcome, Phase, Record, RunFacts, StoredPlan};
 
-use tokendyno_plan::Plan;
-use tokendyno_record::{Cause, Ending, Failure, Outcome, Phase, Record, RunFacts, StoredPlan};
-
+use crate::account::{Account, Balance, is_unsent};
+use crate::client::ClientTally;
 use crate::details::DetailTally;
 use crate::pace::PaceTally;
 use crate::samples::Samples;
 use crate::validity::Latest;
+use crate::verdict::Grounds;
 use crate::warnings::{self, Evidence};
 use crate::{
-    CacheRates, ClientAudit, Course, Details, FailureGroup, Latencies, RequestCounts,
-    RequestMetrics, Summary, Throughput, TokenCounts, TokenSource, Validity, Verdict, WarmupCounts,
-    share,
+    CacheRates, Course, Details, Goodput, Latencies, RequestCounts, RequestMetrics, Summary,
+    Throughput, TokenCounts, TokenSource, Validity, Verdict, WarmupCounts, share,
 };
 
 /// Running totals over records, in any order.
 #[derive(Default)]
 pub struct Tally {
-    counts: RequestCounts,
+    records: u64,
+    account: Account,
     warmup: WarmupCounts,
     latest: Latest,
-    /// The lowest and the highest number.
-    plays: Option<(u64, u64)>,
-    failures: BTreeMap<(Cause, Option<u16>), FailureGroup>,
     /// The first send and the last end.
     window_ns: Option<(u64, u64)>,
     in_flight_ns: u128,
@@ -63,23 +61,13 @@ struct TokenTally {
     total_blocks: u64,
 }
 
-#[derive(Default)]
-struct ClientTally {
-    send_lag: Samples,
-    worst_read_lag: Samples,
-    upload: Samples,
-    connect: Samples,
-    reads: u64,
-    stamped_reads: u64,
-    read_lag_ns: u64,
-}
-
 impl Tally {
     pub fn new(plan: &Plan) -> Self {
-        Self { pace: PaceTally::new(plan), ..Self::default() }
+        Self { account: Account::new(plan), pace: PaceTally::new(plan), ..Self::default() }
     }
 
     pub fn add(&mut self, record: &Record) {
+        self.records += 1;
         self.details.add(record);
         if record.request.phase == Phase::Warmup {
             self.warmup.requests += 1;
@@ -89,87 +77,113 @@ impl Tally {
             }
             return;
         }
-        self.counts.issued += 1;
-        self.counts.resent += u64::from(record.transport.resent);
-        let play = record.request.play;
-        let (lowest, highest) =
-            self.plays.map_or((play, play), |(low, high)| (low.min(play), high.max(play)));
-        (self.plays, self.counts.plays) = (Some((lowest, highest)), highest - lowest + 1);
-        self.client.add(record);
+        let metrics = RequestMetrics::without_gaps(record);
+        self.account.add(record, &metrics);
         self.pace.add(record);
-        if record.outcome != Outcome::Succeeded {
-            self.course.add(record, &RequestMetrics::of(record, |_| {}));
+        if is_unsent(record) {
+            return;
         }
+        self.client.add(record);
+        self.course.add(record, &metrics);
         if let Some(sent) = record.times.sent_ns {
             let ended = record.times.ended_ns.max(sent);
             let (first, last) = self.window_ns.unwrap_or((sent, ended));
             self.window_ns = Some((first.min(sent), last.max(ended)));
             self.in_flight_ns += u128::from(ended - sent);
         }
-        match &record.outcome {
-            Outcome::Succeeded => self.add_success(record),
-            Outcome::Failed(failure) => self.add_failure(failure, record.reply.http_status),
-            Outcome::Cancelled => {
-                self.counts.cancelled += 1;
-                self.evidence.add_cancelled(record);
-                let tokens = record.reply.usage.output.or(record.reply.counted_tokens);
-                self.tokens.cancelled_output += u64::from(tokens.unwrap_or(0));
-            }
+        if record.outcome == Outcome::Succeeded {
+            self.latency.add(record, &metrics);
+            self.latest.add(record, &metrics);
+            self.pace.add_success(record, &metrics);
+            self.tokens.add(record, &metrics);
+            self.evidence.add(record, &metrics);
+            self.details.add_success(record, &metrics);
         }
     }
 
     pub fn summarize(
         mut self,
-        plan: &StoredPlan,
+        stored: &StoredPlan,
         facts: Option<&RunFacts>,
         torn_line: bool,
     ) -> Summary {
-        let ending = facts.and_then(|facts| facts.end.as_ref()).map(|end| end.ending);
-        if !plan.plan.target.ignore_eos {
-            self.counts.short = 0;
-        }
+        let (plan, end) = (&stored.plan, facts.and_then(|facts| facts.end.as_ref()));
+        let (ending, began_ns) =
+            (end.map(|end| end.ending), facts.and_then(|facts| facts.measuring_ns).unwrap_or(0));
+        let balance = std::mem::take(&mut self.account).close(plan, facts);
+        let counts = balance.counts;
+        let deadline_ns = deadline_reached(plan, &counts, ending).map(|time_ns| began_ns + time_ns);
         // A run ends early once nothing more is due before its deadline, but that time counts.
-        let (stop, began_ns) =
-            (&plan.plan.stop, facts.and_then(|facts| facts.measuring_ns).unwrap_or(0));
-        if let (Some((_, last)), Some(duration)) = (&mut self.window_ns, stop.duration)
-            && ending == Some(Ending::Completed)
-            && !plan.plan.is_on_schedule()
-            && stop.requests.is_none_or(|limit| self.counts.issued < limit.get())
-            && stop.plays.is_none_or(|limit| self.counts.plays < limit.get())
-        {
-            *last = (*last).max(began_ns + duration.get().as_nanos() as u64);
+        if let (Some((_, last)), Some(deadline_ns)) = (&mut self.window_ns, deadline_ns) {
+            *last = deadline_ns.max(*last);
         }
-        let mut failures: Vec<_> = std::mem::take(&mut self.failures).into_values().collect();
-        failures.sort_by_key(|group| std::cmp::Reverse(group.count));
+        let stopped_ns = end.and_then(|end| end.sending_ended_ns).or(deadline_ns);
+        let has_period =
+            counts.unsent > 0 || deadline_ns.is_some() && matches!(plan.pacing, Pacing::Rate(_));
+        let period_ns = stopped_ns.map(|stopped_ns| stopped_ns.saturating_sub(began_ns));
+        self.add_balance(&balance);
+
         let shared_read_share = share(self.latency.zero_gaps, self.latency.itl.count());
         let (throughput, lanes) =
-            (self.throughput(), plan.plan.lanes().filter(|_| !plan.plan.is_open_loop()));
+            (self.throughput(&counts), plan.lanes().filter(|_| !plan.is_open_loop()));
+        let hung_ns = |until_ns: u64| {
+            balance
+                .hung
+                .iter()
+                .map(|request| until_ns.saturating_sub(request.silent_since_ns))
+                .sum()
+        };
+        let lanes_ns =
+            lanes.zip(period_ns).map(|(lanes, time_ns)| time_ns.saturating_mul(lanes.into()));
+        let grounds = Grounds {
+            miscount: end
+                .and_then(|end| Some((self.records, end.records?)))
+                .filter(|(read, written)| read != written),
+            hung_time_share: stopped_ns
+                .and_then(|until_ns| share(hung_ns(until_ns), lanes_ns?))
+                .unwrap_or(0.0)
+                .min(1.0),
+        };
         let mut summary = Summary {
-            simulated: plan.simulated,
+            simulated: stored.simulated,
             ending,
-            verdict: Verdict::of(&self.counts, &self.warmup, ending, plan.plan.max_failure_rate),
-            validity: Validity::of(plan, &self.counts, ending, self.latest, began_ns),
+            verdict: Verdict::default(),
+            validity: Validity::of(stored, &counts, ending, self.latest, began_ns),
             warmup: std::mem::take(&mut self.warmup),
             server: None,
             confidence: Default::default(),
             cost: None,
             details: Default::default(),
             warnings: Vec::new(),
-            requests: self.counts,
-            failures,
+            requests: counts,
             throughput,
             steady: self.course.steady(lanes.unwrap_or(1).into()),
-            goodput: self.pace.goodput(&self.counts, throughput.map(|own| own.window_s)),
-            open_loop: self.pace.open_loop(),
+            goodput: goodput(&balance, throughput),
+            open_loop: self.pace.open_loop(&counts, period_ns.filter(|_| has_period)),
             latency_ms: self.latency.finish(),
             tokens: self.tokens.counts(),
             cache: self.tokens.cache_rates(),
             client: self.client.finish(facts, shared_read_share),
+            slo: balance.attainment.slo,
+            cut_off: balance.cut_off,
+            failures: balance.failures,
         };
-        self.evidence.torn_line = torn_line;
+        (self.evidence.torn_line, self.evidence.miscount) = (torn_line, grounds.miscount);
         self.add_course(&mut summary, facts, began_ns);
-        summary.warnings = warnings::find(&summary, &self.evidence, plan);
+        summary.verdict = Verdict::of(&summary, plan, &grounds);
+        summary.warnings = warnings::find(&summary, &self.evidence, stored);
         summary
+    }
+
+    /// What only the closed account can tell.
+    fn add_balance(&mut self, balance: &Balance) {
+        (self.tokens.cancelled_output, self.evidence.buffered) =
+            (balance.cancelled_output, balance.buffered);
+        balance.hung.iter().for_each(|request| self.course.add_hang(request.silent_since_ns));
+        self.details.hung = balance.hung_ids();
+        if balance.is_mostly_buffered() {
+            (self.latency.tpot, self.latency.itl) = Default::default();
+        }
     }
 
     /// All that depends on the order of the requests.
@@ -195,37 +209,7 @@ impl Tally {
         };
     }
 
-    fn add_success(&mut self, record: &Record) {
-        let metrics = self.latency.add(record);
-        self.counts.succeeded += 1;
-        let is_short = metrics.output_tokens.is_some_and(|(tokens, source)| {
-            // A recount of text can differ a little from what was generated.
-            let slack =
-                if source == TokenSource::Client { 2 + record.request.max_tokens / 10 } else { 0 };
-            tokens.saturating_add(slack) < record.request.max_tokens
-        });
-        self.counts.short += u64::from(is_short);
-        self.latest.add(record, &metrics);
-        self.pace.add_success(record, &metrics);
-        self.course.add(record, &metrics);
-        self.tokens.add(record, &metrics);
-        self.evidence.add(record, &metrics);
-        self.details.add_success(record, &metrics);
-    }
-
-    fn add_failure(&mut self, Failure { cause, message }: &Failure, http_status: Option<u16>) {
-        self.counts.failed += 1;
-        self.counts.overflowed += u64::from(*cause == Cause::ContextOverflow);
-        let first = || FailureGroup {
-            cause: *cause,
-            http_status,
-            count: 0,
-            first_message: message.clone(),
-        };
-        self.failures.entry((*cause, http_status)).or_insert_with(first).count += 1;
-    }
-
-    fn throughput(&self) -> Option<Throughput> {
+    fn throughput(&self, counts: &RequestCounts) -> Option<Throughput> {
         let window_ns =
             self.window_ns.map(|(first, last)| last - first).filter(|&window| window > 0)?;
         let window_s = window_ns as f64 / 1e9;
@@ -233,7 +217,7 @@ impl Tally {
         let output = (self.tokens.output.sum() + self.tokens.cancelled_output) as f64;
         Some(Throughput {
             window_s,
-            requests_per_s: self.counts.succeeded as f64 / window_s,
+            requests_per_s: counts.succeeded as f64 / window_s,
             input_tokens_per_s: input / window_s,
             output_tokens_per_s: output / window_s,
             total_tokens_per_s: (input + output) / window_s,
@@ -242,9 +226,30 @@ impl Tally {
     }
 }
 
+/// The plan's duration in nanoseconds, if that is what ended the sending.
+fn deadline_reached(plan: &Plan, counts: &RequestCounts, ending: Option<Ending>) -> Option<u64> {
+    let stop = &plan.stop;
+    let was_reached = ending == Some(Ending::Completed)
+        && !plan.is_on_schedule()
+        && stop.requests.is_none_or(|limit| counts.issued < limit.get())
+        && stop.plays.is_none_or(|limit| counts.plays < limit.get());
+    stop.duration.filter(|_| was_reached).map(|duration| duration.get().as_nanos() as u64)
+}
+
+fn goodput(balance: &Balance, throughput: Option<Throughput>) -> Option<Goodput> {
+    let count = balance.attainment.good?;
+    Some(Goodput {
+        requests_per_s: throughput.map_or(0.0, |rates| count.within as f64 / rates.window_s),
+        share: share(count.within, count.judged)?,
+        within: count.within,
+        judged: count.judged,
+        undecided: count.undecided,
+    })
+}
+
 impl LatencyTally {
-    fn add(&mut self, record: &Record) -> RequestMetrics {
-        let metrics = RequestMetrics::of(record, |gap| {
+    fn add(&mut self, record: &Record, metrics: &RequestMetrics) {
+        metrics.gaps(record).for_each(|gap| {
             self.itl.add(gap);
             self.zero_gaps += u64::from(gap == 0);
         });
@@ -259,7 +264,6 @@ impl LatencyTally {
                 .and_then(|(time, (tokens, _))| time.checked_div(tokens.into())),
         );
         self.saw_reasoning |= metrics.streamed_reasoning;
-        metrics
     }
 
     fn finish(&mut self) -> Latencies {
@@ -321,38 +325,6 @@ impl TokenTally {
             cached_tokens: self.cached,
             observed_hit_rate: self.cached.and_then(|cached| share(cached, self.input_by_server)),
             theoretical_hit_rate: share(self.hit_blocks, self.total_blocks),
-        }
-    }
-}
-
-impl ClientTally {
-    fn add(&mut self, Record { times, transport, .. }: &Record) {
-        let between = |from: Option<u64>, to: Option<u64>| Some(to?.saturating_sub(from?));
-        self.send_lag.add_some(between(Some(times.due_ns), times.sent_ns));
-        self.upload.add_some(between(times.sent_ns, times.written_ns));
-        self.connect.add_some(transport.connect_ns);
-        let lag = transport.read_lag;
-        self.worst_read_lag.add_some((lag.stamped_reads > 0).then_some(lag.max_ns));
-        self.reads += u64::from(transport.reads);
-        self.stamped_reads += u64::from(lag.stamped_reads);
-        self.read_lag_ns = self.read_lag_ns.saturating_add(lag.total_ns);
-    }
-
-    fn finish(&mut self, facts: Option<&RunFacts>, shared_read_share: Option<f64>) -> ClientAudit {
-        let end = facts.and_then(|facts| facts.end.as_ref());
-        ClientAudit {
-            send_lag_ms: self.send_lag.milliseconds(),
-            worst_read_lag_ms: self.worst_read_lag.milliseconds(),
-            mean_read_lag_ms: share(self.read_lag_ns, self.stamped_reads).map(|nanos| nanos / 1e6),
-            upload_ms: self.upload.milliseconds(),
-            connect_ms: self.connect.milliseconds(),
-            kernel_stamped_share: share(self.stamped_reads, self.reads),
-            shared_read_share,
-            startup_s: facts.map(|facts| facts.startup_ns as f64 / 1e9),
-            cpu_cores: end.and_then(|end| share(end.cpu_ns, end.elapsed_ns)),
-            busiest_io_thread_share: end
-                .and_then(|end| share(end.io_thread_cpu_ns?, end.elapsed_ns)),
-            peak_memory_bytes: end.map(|end| end.peak_memory_bytes),
         }
     }
 }

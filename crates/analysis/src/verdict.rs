@@ -1,47 +1,195 @@
+//! Whether a run passed, and in words why not.
+
 use serde::Serialize;
+use tokendyno_plan::{DEFAULT_ATTAINMENT, Plan};
 use tokendyno_record::Ending;
 
-use crate::{RequestCounts, WarmupCounts, share};
+use crate::slo::reaches;
+use crate::{LimitResult, RequestCounts, SloResult, Summary, share};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Verdict {
     pub passed: bool,
     /// Why it did not pass.
     pub reasons: Vec<String>,
+    /// What a reader of "passed" must know too. None of it changes the exit code.
+    pub caveats: Vec<String>,
+}
+
+/// What the verdict needs to know beyond the summary's own figures.
+pub(crate) struct Grounds {
+    /// The records that were read and those that the run wrote, if they differ.
+    pub miscount: Option<(u64, u64)>,
+    /// In a closed loop, the share of the lanes' time that hung requests held.
+    pub hung_time_share: f64,
 }
 
 impl Verdict {
-    pub(crate) fn of(
-        counts: &RequestCounts,
-        warmup: &WarmupCounts,
-        ending: Option<Ending>,
-        max_failure_rate: f64,
-    ) -> Self {
-        let mut reasons = Vec::new();
-        // A cancelled request had no chance to fail, so it must not dilute the rate.
-        let failure_rate = share(counts.failed, counts.succeeded + counts.failed).unwrap_or(0.0);
-        if counts.succeeded == 0 {
-            reasons.push("no request succeeded".into());
-        } else if failure_rate > max_failure_rate {
-            let (rate, limit) = (failure_rate * 100.0, max_failure_rate * 100.0);
-            reasons.push(format!("{rate:.1}% of requests failed, and the limit is {limit:.1}%"));
+    pub(crate) fn of(summary: &Summary, plan: &Plan, grounds: &Grounds) -> Self {
+        let counts = &summary.requests;
+        let said = summary.warmup.first_failure.as_deref().unwrap_or_default();
+        let mut reasons = Vec::from_iter(summary.ending.map_or(
+            Some("the run did not finish: it was killed, or is still going".into()),
+            |ending| early_end(ending, said),
+        ));
+        reasons.extend(grounds.miscount.map(|(read, written)| {
+            format!("records.jsonl has {read} records, and the run wrote {written}")
+        }));
+        if !matches!(summary.ending, Some(Ending::WarmupFailed | Ending::WarmupTimedOut)) {
+            reasons.extend(failures(counts, plan.max_failure_rate));
+            if grounds.hung_time_share > plan.max_failure_rate.max(0.5) {
+                reasons.push(format!(
+                    "hung requests held {} of the concurrency's time, so most of the load was never applied",
+                    percent(grounds.hung_time_share)
+                ));
+            }
+            reasons.extend(summary.slo.iter().flat_map(|slo| misses(slo, counts)));
         }
-        let said = warmup.first_failure.as_deref().unwrap_or_default();
-        match ending {
-            Some(Ending::GaveUp) => {
-                reasons.push("the run gave up after a long series of failures".into())
-            }
-            Some(Ending::TooManyFailures) => {
-                reasons.push("the run was cancelled at its threshold of failures".into())
-            }
-            Some(Ending::WarmupFailed) => {
-                reasons = vec![format!("a warm-up request failed: {said}")]
-            }
-            Some(Ending::WarmupTimedOut) => {
-                reasons = vec!["warm-up replies were missing when its grace ran out".into()]
-            }
-            Some(Ending::Completed | Ending::Interrupted) | None => {}
-        }
-        Self { passed: reasons.is_empty(), reasons }
+        Self { passed: reasons.is_empty(), reasons, caveats: caveats(summary, plan) }
     }
+
+    /// Fails it for a reason that the records do not show.
+    pub fn fail(&mut self, reason: String) {
+        self.passed = false;
+        self.reasons.insert(0, reason);
+    }
+}
+
+fn early_end(ending: Ending, warmup_failure: &str) -> Option<String> {
+    Some(match ending {
+        Ending::Completed => return None,
+        Ending::Interrupted => "the run was interrupted".into(),
+        Ending::GaveUp => "the run gave up after a long series of failures".into(),
+        Ending::TooManyFailures => "the run was cancelled at its threshold of failures".into(),
+        Ending::WarmupFailed => format!("a warm-up request failed: {warmup_failure}"),
+        Ending::WarmupTimedOut => "warm-up replies were missing when its grace ran out".into(),
+        Ending::WriteFailed => {
+            "the run stopped because the disk was full or could not be written".into()
+        }
+    })
+}
+
+fn failures(counts: &RequestCounts, max_failure_rate: f64) -> Option<String> {
+    // A request that was cut off while healthy had no chance to fail, so it must not dilute the rate.
+    let ended = counts.succeeded + counts.failed;
+    let rate = share(counts.failed, ended).unwrap_or(0.0);
+    let hung = (counts.hung > 0)
+        .then(|| format!(" ({} of {ended} hung)", counts.hung))
+        .unwrap_or_default();
+    if ended == 0 && counts.cancelled > 0 {
+        Some(format!(
+            "no request succeeded, since the end of the run cut off all {}; raise --duration or --grace, or shorten the requests",
+            counts.cancelled
+        ))
+    } else if counts.succeeded == 0 {
+        Some(format!("no request succeeded{hung}"))
+    } else {
+        let (percent, limit) = (rate * 100.0, max_failure_rate * 100.0);
+        (rate > max_failure_rate).then(|| {
+            format!("{percent:.1}% of requests failed{hung}, and the limit is {limit:.1}%")
+        })
+    }
+}
+
+fn misses(slo: &SloResult, counts: &RequestCounts) -> Vec<String> {
+    let mut reasons = Vec::new();
+    let is_plain = |result: &&LimitResult| result.percentile.is_none();
+    if let Some(share) = slo.share.filter(|&share| !reaches(share, slo.attainment)) {
+        // Limits that hold one by one can still be missed together.
+        let culprits = slo.limits.iter().filter(is_plain).filter(|result| result.share < Some(1.0));
+        reasons.push(format!(
+            "only {} of requests met the limits, {} ({})",
+            percent(share),
+            shortfall(share, slo.attainment),
+            Vec::from_iter(culprits.map(|result| standing(result, counts))).join("; ")
+        ));
+    }
+    let is_told = |result: &&LimitResult| is_plain(result) && !reasons.is_empty();
+    let others = slo.limits.iter().filter(|result| !result.met && !is_told(result));
+    let others = Vec::from_iter(others.map(|result| standing(result, counts)));
+    [reasons, others].concat()
+}
+
+/// One limit, its figure and its margin.
+fn standing(result: &LimitResult, counts: &RequestCounts) -> String {
+    let (name, limit) = (result.metric.label(), milliseconds(result.limit_ms));
+    let percentile = (result.required_share * 1e6).round() / 1e4;
+    let without_time = [
+        (counts.failed - counts.hung, "failed"),
+        (counts.hung, "hung"),
+        (counts.unsent, "were never sent"),
+        (result.unknown, "have no known figure"),
+    ];
+    let without_time = Vec::from_iter(
+        without_time
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, fate)| format!("{count} {fate}")),
+    );
+    match (result.figure_ms.zip(result.margin_ms), result.share) {
+        (Some((figure, margin)), _) => format!(
+            "{name} p{percentile} is {}, {} {} its limit of {limit}",
+            milliseconds(figure),
+            milliseconds(margin.abs()),
+            if margin < 0.0 { "over" } else { "under" }
+        ),
+        (None, Some(share))
+            if !without_time.is_empty() && !reaches(share, result.required_share) =>
+        {
+            format!(
+                "{name} was within its limit of {limit} for {} of {} requests, {}, since {}",
+                percent(share),
+                result.requests,
+                shortfall(share, result.required_share),
+                without_time.join(", ")
+            )
+        }
+        _ => format!("no reply has a {name}, so its limit of {limit} cannot be judged"),
+    }
+}
+
+fn caveats(summary: &Summary, plan: &Plan) -> Vec<String> {
+    let counts = &summary.requests;
+    let is_only_a_figure = !plan.goals.limits().is_empty() && plan.attainment.is_none();
+    let low_goodput =
+        summary.goodput.filter(|good| is_only_a_figure && !reaches(good.share, DEFAULT_ATTAINMENT));
+    // With fewer requests, a server that misses the limit shows no miss in over one run of twenty.
+    let needed = |result: &LimitResult| (0.05f64.ln() / result.required_share.ln()).ceil();
+    let unsure = summary.slo.iter().flat_map(|slo| &slo.limits).filter(|result| {
+        result.met && result.required_share < 1.0 && (result.requests as f64) < needed(result)
+    });
+    let unsure = unsure.max_by(|a, b| needed(a).total_cmp(&needed(b)));
+    let all = [
+        low_goodput.map(|good| {
+            format!("only {} of requests met the limits of --goodput", percent(good.share))
+        }),
+        (counts.unsent > 0)
+            .then(|| format!("{} of {} requests were never sent", counts.unsent, counts.due)),
+        (counts.hung > 0).then(|| format!("{} of {} requests hung", counts.hung, counts.due)),
+        unsure.map(|result| {
+            format!(
+                "it takes {} requests to be sure of the limit on {}, and the run has {}",
+                needed(result),
+                result.limit.subject(),
+                result.requests
+            )
+        }),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+fn shortfall(share: f64, required: f64) -> String {
+    let points = ((required - share) * 1e3 - 1e-6).ceil() / 10.0;
+    format!("{points:.1} points short of {}%", (required * 1e6).round() / 1e4)
+}
+
+/// Rounded down, so that a share that is short of a limit never reads as that limit.
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", (share * 1e3 + 1e-6).floor() / 10.0)
+}
+
+fn milliseconds(time: f64) -> String {
+    let decimals = if time >= 10.0 { 1 } else { 3 };
+    let text = format!("{time:.decimals$}");
+    format!("{} ms", text.trim_end_matches('0').trim_end_matches('.'))
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use tokendyno_plan::{CacheBust, Pacing, Synthetic, UsageReports, Workload};
-use tokendyno_record::{Cause, Ending, Record, StoredPlan};
+use tokendyno_record::{Ending, Record, StoredPlan};
 
 use crate::{RequestMetrics, Summary};
 
@@ -40,12 +40,20 @@ pub enum WarningKind {
     Backlog,
     FewSamples,
     NoSteadyState,
+    Buffered,
+    SlowConnections,
+    RecordCount,
+    Undecided,
 }
 
 /// What the warnings need to know beyond the summary's own figures.
 #[derive(Default)]
 pub(crate) struct Evidence {
     pub torn_line: bool,
+    /// The records that were read and those that the run wrote, if they differ.
+    pub miscount: Option<(u64, u64)>,
+    /// Successes that arrived in one piece.
+    pub buffered: u64,
     pub drift: Option<(&'static str, f64)>,
     miscounted_inputs: u64,
     /// Our count and the server's.
@@ -54,17 +62,9 @@ pub(crate) struct Evidence {
     repeated_trace_requests: u64,
     long_outputs: u64,
     without_chunks: u64,
-    /// The longest that a request had been silent when it was cancelled.
-    cancelled_silence_ns: u64,
 }
 
 impl Evidence {
-    pub fn add_cancelled(&mut self, Record { times, reply, .. }: &Record) {
-        let open_ns = times.sent_ns.map_or(0, |sent| times.ended_ns.saturating_sub(sent));
-        let heard_ns = reply.timeline.chunks().last().map_or(0, |chunk| chunk.at_ns);
-        self.cancelled_silence_ns = self.cancelled_silence_ns.max(open_ns.saturating_sub(heard_ns));
-    }
-
     pub fn add(&mut self, Record { request, reply, .. }: &Record, metrics: &RequestMetrics) {
         let ours = request.input_tokens;
         let template =
@@ -86,10 +86,10 @@ impl Evidence {
 }
 
 #[derive(Default)]
-struct Warnings(Vec<Warning>);
+pub(crate) struct Warnings(Vec<Warning>);
 
 impl Warnings {
-    fn add(&mut self, kind: WarningKind, message: impl Into<String>, remedy: &str) {
+    pub fn add(&mut self, kind: WarningKind, message: impl Into<String>, remedy: &str) {
         self.0.push(Warning { kind, message: message.into(), remedy: remedy.into() });
     }
 }
@@ -97,7 +97,9 @@ impl Warnings {
 pub(crate) fn find(summary: &Summary, evidence: &Evidence, plan: &StoredPlan) -> Vec<Warning> {
     let mut found = Warnings::default();
     check_completeness(summary, evidence, &mut found);
-    check_client(summary, &mut found);
+    check_account(summary, &mut found);
+    crate::client::check(summary, &mut found);
+    check_buffering(summary, evidence, &mut found);
     check_backlog(summary, plan, &mut found);
     check_tokens(summary, evidence, plan, &mut found);
     check_server(summary, evidence, plan, &mut found);
@@ -141,8 +143,9 @@ pub(crate) fn find(summary: &Summary, evidence: &Evidence, plan: &StoredPlan) ->
         || plan.plan.is_on_schedule();
     let unsteady = match evidence.drift {
         _ if successes == 0 || is_ramp => None,
+        Some((name, change)) if !change.is_finite() => Some(format!("{name} rose from nothing")),
         Some((name, change)) => Some(format!(
-            "{name} {} by {:.0}% of its mean along the way",
+            "{name} {} by {:.0}% from its start to its end",
             if change > 0.0 { "rose" } else { "fell" },
             change.abs() * 100.0
         )),
@@ -162,10 +165,20 @@ fn check_completeness(summary: &Summary, evidence: &Evidence, found: &mut Warnin
     let cause = match summary.ending {
         None => Some("The run was killed or is still going, so requests in flight have no record."),
         Some(Ending::Interrupted) => Some("The run was interrupted."),
+        Some(Ending::WriteFailed) => {
+            Some("The run stopped because its records could not be written.")
+        }
         Some(_) => None,
     };
     if let Some(cause) = cause {
         found.add(WarningKind::Incomplete, cause, "Read the figures as those of a shorter run.");
+    }
+    if let Some((read, written)) = evidence.miscount {
+        found.add(
+            WarningKind::RecordCount,
+            format!("records.jsonl has {read} records, and the run wrote {written}, so these figures are not the run's."),
+            "Restore the file, or measure again.",
+        );
     }
     if evidence.torn_line {
         let message = "The last line of records.jsonl is cut short, and was skipped.";
@@ -177,18 +190,53 @@ fn check_completeness(summary: &Summary, evidence: &Evidence, found: &mut Warnin
     }
 }
 
-fn check_server(summary: &Summary, evidence: &Evidence, plan: &StoredPlan, found: &mut Warnings) {
-    let latency = &summary.latency_ms;
-    let waits = [latency.ttft.as_ref().or(latency.e2e.as_ref()), latency.itl.as_ref()];
-    let usual_ms = waits.into_iter().flatten().map(|wait| wait.max).fold(0.0, f64::max);
-    let silence_ms = evidence.cancelled_silence_ns as f64 / 1e6;
-    if silence_ms > f64::max(1000.0, 3.0 * usual_ms) {
+fn check_account(summary: &Summary, found: &mut Warnings) {
+    let counts = &summary.requests;
+    if counts.hung > 0 {
         found.add(
             WarningKind::Stalled,
-            format!("A cancelled request had been silent for {:.1} s, far longer than any that succeeded.", silence_ms / 1e3),
-            "The latencies leave it out. Look in the server's log for a hang or a starved queue.",
+            format!(
+                "{} of {} requests hung: the end of the run found them silent for far longer than any other reply.",
+                counts.hung, counts.issued
+            ),
+            "They count as failures, and the latencies leave them out. Look in the server's log for a hang or a starved queue.",
         );
     }
+    if let Some(good) = summary.goodput.filter(|good| good.undecided * 20 > good.judged) {
+        found.add(
+            WarningKind::Undecided,
+            format!(
+                "{} requests were cut off before they had met or missed the limits. If they all missed, the share within the limits would be {}.",
+                good.undecided,
+                crate::share_in_percent(good.within as f64 / (good.judged + good.undecided) as f64)
+            ),
+            "Raise --grace, so that they can finish.",
+        );
+    }
+}
+
+fn check_buffering(summary: &Summary, evidence: &Evidence, found: &mut Warnings) {
+    const REMEDY: &str = "Turn off buffering and compression in any proxy or gateway, or measure the engine directly.";
+    let (buffered, all) = (evidence.buffered, summary.requests.succeeded);
+    let is_client_bound = found.0.iter().any(|warning| warning.kind == WarningKind::ClientBound);
+    let is_paced = summary.latency_ms.itl.as_ref().is_some_and(|itl| itl.mean > 1.0);
+    if buffered * 100 > all {
+        let message = format!(
+            "{buffered} of {all} replies arrived in one piece, so something between the engine and the client gathers the stream. Their TPOT and ITL are unknown, and their TTFT is that of the whole reply."
+        );
+        found.add(WarningKind::Buffered, message, REMEDY);
+    } else if let (Some(shared @ 0.5..), true, false) =
+        (summary.client.shared_read_share, is_paced, is_client_bound)
+    {
+        let message = format!(
+            "{:.0}% of chunks arrived together with the one before, so something between the engine and the client gathers the stream. ITL shows its bursts.",
+            shared * 100.0
+        );
+        found.add(WarningKind::Buffered, message, REMEDY);
+    }
+}
+
+fn check_server(summary: &Summary, evidence: &Evidence, plan: &StoredPlan, found: &mut Warnings) {
     if summary.requests.overflowed > 0 {
         found.add(
             WarningKind::ContextOverflow,
@@ -250,81 +298,26 @@ fn check_hits(summary: &Summary, shared: f64, found: &mut Warnings) {
 }
 
 fn check_backlog(summary: &Summary, StoredPlan { plan, .. }: &StoredPlan, found: &mut Warnings) {
-    let waits = summary.open_loop.as_ref().and_then(|own| own.wait_for_lane_ms.as_ref());
-    let Some((wait, _)) =
-        waits.zip(summary.latency_ms.e2e.as_ref()).filter(|(wait, e2e)| wait.mean > e2e.mean)
-    else {
-        return;
-    };
-    let unsent = match (plan.pacing, plan.stop.duration, plan.stop.requests.or(plan.stop.plays)) {
-        (Pacing::Rate(rate), Some(_), None) => {
-            format!(", and about {:.0} more were never sent", rate.at(1.0) * wait.max / 1e3)
-        }
-        _ => String::new(),
-    };
-    let message = format!(
-        "The load fell behind its schedule: requests waited up to {:.1} s for a lane{unsent}.",
-        wait.max / 1e3
-    );
-    found.add(
-        WarningKind::Backlog,
-        message,
-        "Read latency from due. Lower the rate, or raise the cap on concurrency.",
-    );
-}
-
-fn check_client(summary: &Summary, found: &mut Warnings) {
-    const REMEDY: &str =
-        "Give the client more cores, away from the server's, and raise --io-threads.";
-
-    let (client, latency) = (&summary.client, &summary.latency_ms);
-    let mut signs = Vec::new();
-    if let (Some(lag), Some(e2e)) = (&client.send_lag_ms, &latency.e2e)
-        && (lag.p99 > f64::max(50.0, e2e.p50 / 10.0) || lag.mean > f64::max(1.0, e2e.mean / 20.0))
-    {
-        signs.push(format!(
-            "requests left {:.1} ms late on average and {:.1} ms at p99",
-            lag.mean, lag.p99
-        ));
-    }
-    // Queued chunks all get the newest one's stamp, so lag near their gap erases the gaps.
-    if let (Some(lag), Some(itl), Some(shared)) =
-        (client.mean_read_lag_ms, &latency.itl, client.shared_read_share)
-        && lag > itl.mean / 4.0
-        && shared > 0.01
-    {
-        signs.push(format!(
-            "bytes waited {lag:.3} ms to be read, with chunks {:.3} ms apart",
-            itl.mean
-        ));
-    }
-    // Those stamps also hide most of a long pause, which then shows only in each request's worst lag.
-    if let (true, Some(worst), Some(itl), Some(0.02..)) =
-        (signs.is_empty(), &client.worst_read_lag_ms, &latency.itl, client.shared_read_share)
-        && worst.p50 > f64::max(1.0, itl.mean / 2.0)
-    {
-        signs.push(format!(
-            "most replies had bytes wait over {:.1} ms to be read, and chunks were merged",
-            worst.p50
-        ));
-    }
-    // Opening connections dominates a very short run.
-    if let (Some(busy), Some(throughput)) = (client.busiest_io_thread_share, summary.throughput)
-        && busy > 0.85
-        && throughput.window_s > 1.0
-    {
-        signs.push(format!("an I/O thread was {:.0}% busy", busy * 100.0));
-    }
+    let counts = &summary.requests;
+    let waits = summary.open_loop.as_ref().and_then(|open| open.wait_for_lane_ms.as_ref());
+    let long_wait =
+        waits.zip(summary.latency_ms.e2e.as_ref()).filter(|(wait, e2e)| wait.mean > e2e.mean);
+    let signs = [
+        long_wait
+            .map(|(wait, _)| format!("requests waited up to {:.1} s for a lane", wait.max / 1e3)),
+        (counts.unsent > 0)
+            .then(|| format!("{} of {} requests were never sent", counts.unsent, counts.due)),
+    ];
+    let signs = Vec::from_iter(signs.into_iter().flatten());
     if !signs.is_empty() {
-        let message =
-            format!("The client, not the server, set some figures: {}.", signs.join("; "));
-        found.add(WarningKind::ClientBound, message, REMEDY);
-    }
-    if let Some(group) = summary.failures.iter().find(|group| group.cause == Cause::ClientResources)
-    {
-        let message =
-            format!("{} requests failed for lack of descriptors or ports here.", group.count);
-        found.add(WarningKind::ClientBound, message, "Raise `ulimit -Hn`, or lower --concurrency.");
+        found.add(
+            WarningKind::Backlog,
+            format!("The load fell behind its schedule: {}.", signs.join(", and ")),
+            match plan.lanes() {
+                Some(_) => "Read latency from due. Lower the rate, or raise the cap on concurrency.",
+                None => "The client had no connection or no time for more. Lower the rate, or give the client more cores and open files.",
+            },
+        );
     }
 }
 

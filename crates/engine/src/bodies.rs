@@ -1,6 +1,10 @@
 //! Builds request bodies off the I/O threads, ahead of time where memory allows.
 
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, select_biased, unbounded};
@@ -14,6 +18,18 @@ use crate::{Error, Requests};
 
 /// Past this, a body is built only once its request has a due time.
 const AHEAD_BUDGET_BYTES: usize = 64 << 20;
+
+/// Past this, no body is built until the server has taken some of those that are on their way.
+const UNDERWAY_BUDGET_BYTES: usize = 512 << 20;
+
+/// Counts a body against that budget until it is dropped.
+pub(crate) struct HeldBytes(Arc<AtomicUsize>, usize);
+
+impl Drop for HeldBytes {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
+    }
+}
 
 pub(crate) struct Built {
     pub request: Request,
@@ -41,6 +57,9 @@ pub(crate) struct Bodies<'a> {
     slots: FxHashMap<RequestId, Slot>,
     ahead_bytes: usize,
     building: usize,
+    underway_bytes: Arc<AtomicUsize>,
+    /// To take back what no builder has begun.
+    queues: [Receiver<RequestId>; 2],
 }
 
 /// A builder thread's end of [`Bodies`].
@@ -49,6 +68,7 @@ pub(crate) struct Builder<'a> {
     requests: &'a dyn Requests,
     ordered: Receiver<RequestId>,
     hinted: Receiver<RequestId>,
+    underway_bytes: Arc<AtomicUsize>,
 }
 
 impl<'a> Bodies<'a> {
@@ -62,8 +82,11 @@ impl<'a> Bodies<'a> {
             slots: FxHashMap::default(),
             ahead_bytes: 0,
             building: 0,
+            underway_bytes: Arc::default(),
+            queues: [ordered.1.clone(), hinted.1.clone()],
         };
-        (bodies, Builder { requests, ordered: ordered.1, hinted: hinted.1 })
+        let underway_bytes = Arc::clone(&bodies.underway_bytes);
+        (bodies, Builder { requests, ordered: ordered.1, hinted: hinted.1, underway_bytes })
     }
 
     pub fn is_building(&self) -> bool {
@@ -81,6 +104,28 @@ impl<'a> Bodies<'a> {
             // Builders outlive these senders, unless one panicked, which ends the run.
             let _ = self.hinted.send(id);
         }
+    }
+
+    pub fn hold(&self, bytes: usize) -> HeldBytes {
+        self.underway_bytes.fetch_add(bytes, Relaxed);
+        HeldBytes(Arc::clone(&self.underway_bytes), bytes)
+    }
+
+    /// At the end of a run: drops the orders that were due before `time` and that no builder has
+    /// begun, and returns them. Bodies that were only hinted are not built any more.
+    pub fn withdraw(&mut self, time: Duration) -> Vec<RequestId> {
+        let mut withdrawn = Vec::new();
+        for id in Vec::from_iter(self.queues.iter().flat_map(Receiver::try_iter)) {
+            match self.slots.get(&id) {
+                Some(Slot::Ordered(order)) if order.due >= time => _ = self.ordered.send(id),
+                slot => {
+                    withdrawn.extend(matches!(slot, Some(Slot::Ordered(_))).then_some(id));
+                    self.slots.remove(&id);
+                    self.building -= 1;
+                }
+            }
+        }
+        withdrawn
     }
 
     pub fn discard(&mut self, id: RequestId) {
@@ -123,6 +168,9 @@ impl Builder<'_> {
     /// Returns when the [`Bodies`] is dropped.
     pub fn run(self, events: &Sender<Event>) -> Result<(), Error> {
         loop {
+            while self.underway_bytes.load(Relaxed) > UNDERWAY_BUDGET_BYTES {
+                thread::sleep(Duration::from_millis(1));
+            }
             let next = select_biased! {
                 recv(self.ordered) -> id => id,
                 recv(self.hinted) -> id => id,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokendyno_record::{Cause, Failure};
 use tokendyno_wire::Progress;
 
-use crate::exchange::Exchange;
+use crate::exchange::{Exchange, Peer};
 use crate::link::{Link, ReadBuffers};
 use crate::{Timeouts, nanos};
 
@@ -22,7 +22,7 @@ const RESEND_WINDOW: Duration = Duration::from_secs(1);
 
 pub(crate) struct Connection {
     pub link: Link,
-    pub server: usize,
+    pub peer: Peer,
     pub exchange: Option<Box<Exchange>>,
     /// The peer closed its side, so reading goes on until the end shows.
     pub peer_closed: bool,
@@ -31,8 +31,8 @@ pub(crate) struct Connection {
     stage: Stage,
     /// When it was dialled or, once open, when it last came to rest.
     since: Instant,
-    /// Goes into the record of its first request.
-    connect_time: Option<Duration>,
+    /// When it was dialled and when it opened, for the record of its first request.
+    opening: Option<(Instant, Instant)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,16 +60,16 @@ pub(crate) enum Step {
 }
 
 impl Connection {
-    pub fn new(link: Link, server: usize) -> Self {
+    pub fn new(link: Link, peer: Peer) -> Self {
         Self {
             link,
-            server,
+            peer,
             exchange: None,
             peer_closed: false,
             may_be_stale: false,
             stage: Stage::Connecting,
             since: Instant::now(),
-            connect_time: None,
+            opening: None,
         }
     }
 
@@ -153,7 +153,7 @@ impl Connection {
             return Ok(step);
         }
         if self.stage == Stage::Handshaking && !self.link.is_handshaking() {
-            (self.stage, self.connect_time) = (Stage::Open, Some(self.since.elapsed()));
+            (self.stage, self.opening) = (Stage::Open, Some((self.since, Instant::now())));
             if self.exchange.is_none() {
                 step = Step::Opened;
             }
@@ -208,8 +208,10 @@ impl Connection {
                     && self.stage == Stage::Open
                     && exchange.due() <= Instant::now() =>
             {
-                if let Some(connect_time) = self.connect_time.take() {
-                    exchange.transport.connect_ns = Some(nanos(connect_time));
+                if let Some((dialled, opened)) = self.opening.take() {
+                    let wait = opened.saturating_duration_since(dialled.max(exchange.due()));
+                    exchange.transport.connect_ns = Some(nanos(opened - dialled));
+                    exchange.transport.connect_wait_ns = Some(nanos(wait)).filter(|&wait| wait > 0);
                 }
                 exchange.write(&mut self.link)?;
                 Ok(!exchange.is_written())

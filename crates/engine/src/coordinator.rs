@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use tokendyno_record::{Cause, Ending, Outcome};
-use tokendyno_schedule::{Abort, Action, Fate, RequestId, Scheduler};
+use tokendyno_schedule::{Abort, Action, Fate, RequestId, Scheduler, Unsent};
 
+use crate::backoff::Streak;
 use crate::bodies::{Bodies, Built, Order};
-use crate::exchange::{Ended, Job};
-use crate::patience::{Streak, rest_after};
+use crate::exchange::{Ended, Job, Peer};
+
 use crate::worker::{Command, Worker, WorkerHandle};
-use crate::{Error, Finished, Observer, Options, Requests};
+use crate::{Error, Finished, LEAD, Observer, Options, Requests};
 
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// The longest wait for the first connections. Much longer, and the earliest would go stale.
@@ -59,27 +60,36 @@ pub fn run<'a>(
             unopened: 0,
             streak: Streak::default(),
             ending: Ending::Completed,
+            unbuilt: 0,
         };
-        let ending = coordinator.run()?;
-        let cpu_times = threads.into_iter().filter_map(|thread| thread.join().ok().flatten());
-        Ok(Finished { ending, at: Instant::now(), busiest_io_thread_cpu: cpu_times.max() })
+        let (ending, at, unsent) = coordinator.run()?;
+        let ends = Vec::from_iter(threads.into_iter().filter_map(|thread| thread.join().ok()));
+        Ok(Finished {
+            ending,
+            at,
+            busiest_io_thread_cpu: ends.iter().filter_map(|(_, cpu)| *cpu).max(),
+            timer_lag: ends.iter().filter_map(|(lag, _)| *lag).max().unwrap_or_default(),
+            unsent,
+        })
     })
 }
 
-/// Starts a thread that reports its own failure, and returns its CPU time.
-fn spawn<'scope>(
+/// What a thread gave unless it failed, and its CPU time.
+type ThreadEnd<T> = (Option<T>, Option<Duration>);
+
+/// Starts a thread that reports its own failure.
+fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     name: String,
     events: &Sender<Event>,
-    work: impl FnOnce() -> Result<(), Error> + Send + 'scope,
-) -> Result<ScopedJoinHandle<'scope, Option<Duration>>, Error> {
+    work: impl FnOnce() -> Result<T, Error> + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, ThreadEnd<T>>, Error> {
     let events = events.clone();
     Ok(thread::Builder::new().name(name).spawn_scoped(scope, move || {
         let panicked = |_| Err(std::io::Error::other("a thread panicked").into());
-        if let Err(error) = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked) {
-            let _ = events.send(Event::Failed(error));
-        }
-        tokendyno_os::thread_cpu_time()
+        let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked);
+        let result = result.map_err(|error| _ = events.send(Event::Failed(error)));
+        (result.ok(), tokendyno_os::thread_cpu_time())
     })?)
 }
 
@@ -95,10 +105,12 @@ struct Coordinator<'a, 'o> {
     unopened: usize,
     streak: Streak,
     ending: Ending,
+    /// Requests that were long due when the run ended, and had no body yet.
+    unbuilt: u64,
 }
 
 impl Coordinator<'_, '_> {
-    fn run(mut self) -> Result<Ending, Error> {
+    fn run(mut self) -> Result<(Ending, Instant, Unsent), Error> {
         if !self.scheduler.is_warming_up() {
             self.observer.before_measuring();
         }
@@ -119,12 +131,15 @@ impl Coordinator<'_, '_> {
             self.wake_workers()?;
             self.observer.in_flight(self.scheduler.in_flight());
             if self.scheduler.is_finished() {
-                return Ok(match self.scheduler.abort() {
+                let ending = match self.scheduler.abort() {
                     Some(Abort::WarmupFailed) => Ending::WarmupFailed,
                     Some(Abort::WarmupTimedOut) => Ending::WarmupTimedOut,
                     Some(Abort::TooManyFailures) => Ending::TooManyFailures,
                     None => self.ending,
-                });
+                };
+                let (at, mut unsent) = (Instant::now(), self.scheduler.unsent());
+                unsent.arrivals += self.unbuilt;
+                return Ok((ending, at, unsent));
             }
             let wake = self.scheduler.next_wake();
             self.take_events(wake.map(|wake| self.start + wake))?;
@@ -139,8 +154,8 @@ impl Coordinator<'_, '_> {
         }
         self.unopened = opening.len();
         for &(id, lane) in &opening {
-            let server = self.requests.server(id);
-            self.worker(lane).push(Command::Open(server));
+            let peer = self.peer(id);
+            self.worker(lane).push(Command::Open(peer));
         }
         self.wake_workers()?;
         let deadline = Instant::now() + MAX_OPENING;
@@ -174,7 +189,12 @@ impl Coordinator<'_, '_> {
             Action::WarmedUp => self.observer.before_measuring(),
             Action::Measure(at) => self.observer.measuring(at),
             Action::CancelAll => {
-                self.workers.iter_mut().for_each(|worker| worker.push(Command::CancelAll))
+                self.workers.iter_mut().for_each(|worker| worker.push(Command::CancelAll));
+                let now = self.start.elapsed();
+                for id in self.bodies.withdraw(now.saturating_sub(LEAD)) {
+                    self.unbuilt += u64::from(!id.is_warmup);
+                    self.scheduler.ended(id, now, Fate::Answered);
+                }
             }
         }
         Ok(())
@@ -185,12 +205,20 @@ impl Coordinator<'_, '_> {
         let job = Job {
             id,
             request,
+            held: Some(self.bodies.hold(bytes.body.len())),
+            peer: self.peer(id),
             bytes,
             due: self.start + order.due,
             queued: order.queued,
             run_start: self.start,
         };
         self.worker(order.lane).push(Command::Send(Box::new(job)));
+    }
+
+    /// A play keeps to one address, which has its cache.
+    fn peer(&self, id: RequestId) -> Peer {
+        let (server, endpoints) = (self.requests.server(id), &self.options.endpoints);
+        Peer { server, address: endpoints[server].address_for(id.play / endpoints.len() as u64) }
     }
 
     /// A lane keeps to one thread, where its last connection rests.
@@ -228,10 +256,14 @@ impl Coordinator<'_, '_> {
             Event::Ended(mut ended) => {
                 let fate = self.fate(&mut ended.record.outcome);
                 self.requests.heard(ended.id, &ended.record);
-                let rest =
-                    if self.options.backs_off { rest_after(&ended.record) } else { Duration::ZERO };
+                let is_hopeless = self.streak.add(&ended.record, self.options.give_up_after);
+                let rest = if self.options.backs_off {
+                    self.streak.rest_after(&ended.record)
+                } else {
+                    Duration::ZERO
+                };
                 self.scheduler.ended(ended.id, ended.released + rest, fate);
-                if self.streak.add(&ended.record, self.options.give_up_after) {
+                if is_hopeless {
                     self.stop(Ending::GaveUp);
                 }
                 self.observer.ended(ended.record);

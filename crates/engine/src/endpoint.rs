@@ -1,6 +1,7 @@
 use std::io;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -16,7 +17,8 @@ use crate::Error;
 /// Where connections go. The name is looked up once, so that no request waits for DNS.
 #[derive(Clone)]
 pub struct Endpoint {
-    pub(crate) address: SocketAddr,
+    /// A name may stand for several servers, as that of a headless Kubernetes service does.
+    addresses: Vec<SocketAddr>,
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
 }
 
@@ -27,10 +29,37 @@ impl Endpoint {
         roots: Option<&[CertificateDer<'static>]>,
     ) -> Result<Self, Error> {
         let host = url.host();
-        let address = choose_address(host, url.port())
-            .map_err(|cause| Error::Resolve { host: host.into(), cause })?;
+        let found = (host, url.port()).to_socket_addrs();
+        let found = found.map_err(|cause| Error::Resolve { host: host.into(), cause })?;
+        Self::at(url, &Vec::from_iter(found), roots)
+    }
+
+    /// Like [`resolve`](Self::resolve), for a name whose addresses are known.
+    pub fn at(
+        url: &BaseUrl,
+        addresses: &[SocketAddr],
+        roots: Option<&[CertificateDer<'static>]>,
+    ) -> Result<Self, Error> {
+        let (host, addresses) = (url.host(), answering(addresses));
+        if addresses.is_empty() {
+            let cause = io::Error::other("it has no address");
+            return Err(Error::Resolve { host: host.into(), cause });
+        }
         let tls = url.is_https().then(|| tls_settings(host, roots)).transpose();
-        Ok(Self { address, tls: tls.map_err(|cause| Error::Tls { host: host.into(), cause })? })
+        Ok(Self { addresses, tls: tls.map_err(|cause| Error::Tls { host: host.into(), cause })? })
+    }
+
+    /// Those that get load.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    /// The index of the address for this endpoint's `session`th session. All get equally many, and
+    /// each round starts elsewhere, so that no address keeps to some of the models.
+    pub(crate) fn address_for(&self, session: u64) -> usize {
+        let count = self.addresses.len() as u64;
+        let start = (session / count).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        ((session % count + start) % count) as usize
     }
 
     pub(crate) fn start_tls(&self) -> io::Result<Option<Box<ClientConnection>>> {
@@ -40,14 +69,25 @@ impl Endpoint {
     }
 }
 
-/// `localhost` often has an IPv6 address on which nothing listens, so several are tried in turn.
-fn choose_address(host: &str, port: u16) -> io::Result<SocketAddr> {
-    let addresses: Vec<_> = (host, port).to_socket_addrs()?.collect();
-    let answers = |address: &&SocketAddr| {
+/// Those that take a connection, or else the first. They are of one family, since a host's IPv4 and
+/// IPv6 addresses are the same server, and `localhost` often has one on which nothing listens.
+fn answering(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
+    let answers = |address| {
         addresses.len() == 1 || TcpStream::connect_timeout(address, Duration::from_secs(2)).is_ok()
     };
-    let chosen = addresses.iter().find(answers).or(addresses.first());
-    chosen.copied().ok_or_else(|| io::Error::other("it has no address"))
+    let mut found = thread::scope(|scope| {
+        let tries = Vec::from_iter(
+            addresses
+                .iter()
+                .map(|address| scope.spawn(move || answers(address).then_some(*address))),
+        );
+        Vec::from_iter(tries.into_iter().filter_map(|tried| tried.join().ok()?))
+    });
+    let Some(&first) = found.first() else { return Vec::from_iter(addresses.first().copied()) };
+    found.retain(|address| address.is_ipv4() == first.is_ipv4());
+    found.sort_unstable();
+    found.dedup();
+    found
 }
 
 fn tls_settings(

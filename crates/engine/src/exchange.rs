@@ -8,17 +8,27 @@ use tokendyno_record::{Outcome, Record, Request, Times, Transport};
 use tokendyno_schedule::RequestId;
 use tokendyno_wire::{HttpRequest, Progress, ReplyDecoder};
 
+use crate::bodies::HeldBytes;
 use crate::link::Link;
 use crate::nanos;
 
 /// The most that is written between two looks at the sockets, so that reads never wait long.
 const WRITE_SLICE_BYTES: usize = 128 * 1024;
 
+/// One address of one server, by their indices.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub server: usize,
+    pub address: usize,
+}
+
 /// A request for an I/O thread to send when it is due.
 pub(crate) struct Job {
     pub id: RequestId,
     pub request: Request,
     pub bytes: HttpRequest,
+    pub held: Option<HeldBytes>,
+    pub peer: Peer,
     pub due: Instant,
     pub queued: Duration,
     pub run_start: Instant,
@@ -47,6 +57,7 @@ impl Exchange {
     pub fn new(job: Job) -> Box<Self> {
         Box::new(Self {
             last_activity: job.due,
+            reply: ReplyDecoder::for_request(job.bytes.body.len(), job.request.max_tokens),
             job,
             transport: Transport::default(),
             was_reported_stalled: false,
@@ -54,7 +65,6 @@ impl Exchange {
             sent: None,
             written: None,
             answered: None,
-            reply: ReplyDecoder::default(),
         })
     }
 
@@ -62,8 +72,8 @@ impl Exchange {
         self.job.due
     }
 
-    pub fn server(&self) -> usize {
-        self.job.request.server as usize
+    pub fn peer(&self) -> Peer {
+        self.job.peer
     }
 
     pub fn age(&self, now: Instant) -> Duration {
@@ -137,7 +147,7 @@ impl Exchange {
     /// Frees a written body, after which the request cannot be sent again.
     pub fn release_body(&mut self) {
         if self.is_written() {
-            self.job.bytes = HttpRequest::default();
+            (self.job.bytes, self.job.held) = (HttpRequest::default(), None);
         }
     }
 

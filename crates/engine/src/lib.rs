@@ -3,13 +3,14 @@
 //! The calling thread runs the scheduler. Builder threads make bodies before they are due. Each
 //! I/O thread owns its connections and does nothing but write, read and decode.
 
+mod backoff;
 mod bodies;
 mod connection;
 mod coordinator;
 mod endpoint;
 mod exchange;
 mod link;
-mod patience;
+mod timer_lag;
 mod worker;
 
 use std::io;
@@ -18,8 +19,8 @@ use std::time::{Duration, Instant};
 pub use coordinator::run;
 pub use endpoint::Endpoint;
 use tokendyno_plan::{Plan, Seconds};
-use tokendyno_record::{Ending, Record, Request};
-use tokendyno_schedule::RequestId;
+use tokendyno_record::{Ending, Record, Request, TimerLag};
+use tokendyno_schedule::{RequestId, Unsent};
 use tokendyno_wire::HttpRequest;
 
 /// How long before it is due a request should be handed over: time to build it and to connect.
@@ -107,6 +108,10 @@ pub struct Finished {
     pub ending: Ending,
     pub at: Instant,
     pub busiest_io_thread_cpu: Option<Duration>,
+    /// Of the I/O thread that was held up most.
+    pub timer_lag: TimerLag,
+    /// Requests that were due, and have no record.
+    pub unsent: Unsent,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -35,8 +35,8 @@ pub(crate) struct Read<'a> {
 }
 
 impl Link {
-    pub fn dial(endpoint: &Endpoint) -> io::Result<Self> {
-        let socket = TcpStream::connect(endpoint.address)?;
+    pub fn dial(endpoint: &Endpoint, address: usize) -> io::Result<Self> {
+        let socket = TcpStream::connect(endpoint.addresses()[address])?;
         // This fails only if the connection already has, which the first event reports.
         let _ = socket.set_nodelay(true);
         tokendyno_os::enable_receive_stamps(&socket);

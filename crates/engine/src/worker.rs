@@ -11,13 +11,14 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 use slab::Slab;
 use tokendyno_os::Alarm;
-use tokendyno_record::{Cause, Failure, Outcome};
+use tokendyno_record::{Cause, Failure, Outcome, TimerLag};
 
 use crate::Options;
 use crate::connection::{Connection, Step, dial_failure};
 use crate::coordinator::Event;
-use crate::exchange::{Exchange, Job};
+use crate::exchange::{Exchange, Job, Peer};
 use crate::link::{Link, ReadBuffers};
+use crate::timer_lag::Heartbeat;
 
 const COMMANDS: Token = Token(usize::MAX);
 const ALARM: Token = Token(usize::MAX - 1);
@@ -25,7 +26,7 @@ const TIMEOUT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) enum Command {
     /// Open a connection for later use, and report [`Event::Opened`] however that goes.
-    Open(usize),
+    Open(Peer),
     Send(Box<Job>),
     /// End what is in flight, and whatever is sent from now on.
     CancelAll,
@@ -60,8 +61,8 @@ pub(crate) struct Worker<'a> {
     _waker: Arc<Waker>,
     events: Sender<Event>,
     connections: Slab<Connection>,
-    /// For each server. The most recently used is last.
-    resting: Vec<Vec<usize>>,
+    /// For each address of each server. The most recently used is last.
+    resting: Vec<Vec<Vec<usize>>>,
     /// Connections whose request is not yet due. A stale entry only causes a needless step.
     waiting: BinaryHeap<Reverse<(Instant, usize)>>,
     /// Connections that can go on without an event.
@@ -70,6 +71,7 @@ pub(crate) struct Worker<'a> {
     alarm: Alarm,
     alarm_set_for: Option<Instant>,
     next_timeout_check: Instant,
+    heartbeat: Heartbeat,
     /// Replies whose body stayed open after `[DONE]`, less those that left a connection to reuse.
     held_open: i64,
     cancelling: bool,
@@ -91,20 +93,26 @@ impl<'a> Worker<'a> {
             _waker: Arc::clone(&waker),
             events,
             connections: Slab::new(),
-            resting: vec![Vec::new(); options.endpoints.len()],
+            resting: Vec::from_iter(
+                options
+                    .endpoints
+                    .iter()
+                    .map(|endpoint| vec![Vec::new(); endpoint.addresses().len()]),
+            ),
             waiting: BinaryHeap::new(),
             busy: Vec::new(),
             buffers: ReadBuffers::default(),
             alarm,
             alarm_set_for: None,
             next_timeout_check: Instant::now(),
+            heartbeat: Heartbeat::default(),
             held_open: 0,
             cancelling: false,
         };
         Ok((worker, WorkerHandle { commands: sender, waker, has_news: false }))
     }
 
-    pub fn run(mut self) -> io::Result<()> {
+    pub fn run(mut self) -> io::Result<TimerLag> {
         tokendyno_os::wake_promptly();
         let mut events = Events::with_capacity(1024);
         loop {
@@ -135,7 +143,7 @@ impl<'a> Worker<'a> {
                 self.on_alarm();
             }
             if !self.take_commands() {
-                return Ok(());
+                return Ok(self.heartbeat.lag);
             }
         }
     }
@@ -143,7 +151,10 @@ impl<'a> Worker<'a> {
     /// Sets the alarm, and returns the timeout for the wait.
     fn arm(&mut self) -> io::Result<Option<Duration>> {
         let next_due = self.waiting.peek().map(|Reverse((due, _))| *due);
-        let next = next_due.map_or(self.next_timeout_check, |due| due.min(self.next_timeout_check));
+        let next = next_due
+            .into_iter()
+            .chain(self.heartbeat.next)
+            .fold(self.next_timeout_check, Instant::min);
         if self.alarm_set_for.replace(next) != Some(next) {
             self.alarm.set(next)?;
         }
@@ -158,6 +169,7 @@ impl<'a> Worker<'a> {
     fn on_alarm(&mut self) {
         self.alarm_set_for = None;
         let now = Instant::now();
+        self.heartbeat.on_alarm(now);
         while let Some(&Reverse((due, key))) = self.waiting.peek()
             && due <= now
         {
@@ -175,7 +187,7 @@ impl<'a> Worker<'a> {
                 self.follow(key, step);
             }
         }
-        for resting in &mut self.resting {
+        for resting in self.resting.iter_mut().flatten() {
             let expired =
                 resting.partition_point(|&key| self.connections[key].has_rested_too_long(now));
             resting.drain(..expired).for_each(|key| _ = self.connections.remove(key));
@@ -187,15 +199,18 @@ impl<'a> Worker<'a> {
         // Commands that come meanwhile bring their own wake-up, after the sockets have had a turn.
         for _ in 0..self.commands.len() {
             match self.commands.try_recv() {
-                Ok(Command::Open(server)) => {
-                    if self.dial(server).is_err() {
+                Ok(Command::Open(peer)) => {
+                    if self.dial(peer).is_err() {
                         self.report(Event::Opened);
                     }
                 }
-                Ok(Command::Send(job)) => self.assign(Exchange::new(*job)),
+                Ok(Command::Send(job)) => {
+                    self.heartbeat.start();
+                    self.assign(Exchange::new(*job));
+                }
                 Ok(Command::CancelAll) => {
                     self.cancelling = true;
-                    self.resting.iter_mut().for_each(Vec::clear);
+                    self.resting.iter_mut().flatten().for_each(Vec::clear);
                     for (_, connection) in std::mem::take(&mut self.connections) {
                         if let Some(exchange) = connection.exchange {
                             self.finish(exchange, Some(Outcome::Cancelled));
@@ -213,7 +228,8 @@ impl<'a> Worker<'a> {
             return self.finish(exchange, Some(Outcome::Cancelled));
         }
         let needed_at = exchange.due().max(Instant::now());
-        match self.resting[exchange.server()]
+        let Peer { server, address } = exchange.peer();
+        match self.resting[server][address]
             .pop_if(|key| !self.connections[*key].has_rested_too_long(needed_at))
         {
             Some(key) => self.attach(key, exchange),
@@ -222,7 +238,7 @@ impl<'a> Worker<'a> {
     }
 
     fn assign_new_connection(&mut self, exchange: Box<Exchange>) {
-        match self.dial(exchange.server()) {
+        match self.dial(exchange.peer()) {
             Ok(key) => self.attach(key, exchange),
             Err(error) => self.finish(exchange, Some(Outcome::Failed(dial_failure(&error)))),
         }
@@ -238,13 +254,13 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn dial(&mut self, server: usize) -> io::Result<usize> {
-        let mut link = Link::dial(&self.options.endpoints[server])?;
+    fn dial(&mut self, peer: Peer) -> io::Result<usize> {
+        let mut link = Link::dial(&self.options.endpoints[peer.server], peer.address)?;
         let entry = self.connections.vacant_entry();
         let key = entry.key();
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(&mut link.socket, Token(key), interest)?;
-        entry.insert(Connection::new(link, server));
+        entry.insert(Connection::new(link, peer));
         Ok(key)
     }
 
@@ -288,7 +304,8 @@ impl<'a> Worker<'a> {
 
     fn rest(&mut self, key: usize) {
         self.connections[key].rest();
-        self.resting[self.connections[key].server].push(key);
+        let Peer { server, address } = self.connections[key].peer;
+        self.resting[server][address].push(key);
     }
 
     #[cold]
@@ -296,7 +313,8 @@ impl<'a> Worker<'a> {
         let connection = self.connections.remove(key);
         let (was_open, may_be_stale) = (connection.is_open(), connection.may_be_stale);
         match connection.exchange {
-            None if was_open => self.resting[connection.server].retain(|&resting| resting != key),
+            None if was_open => self.resting[connection.peer.server][connection.peer.address]
+                .retain(|&resting| resting != key),
             None => self.report(Event::Opened),
             Some(mut exchange) => {
                 // The new connection cannot be stale, so a request is sent again at most once.

@@ -1,10 +1,11 @@
 //! What a hub means by an answer that is not the file.
 
 use std::io::Read;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use serde_json::Value;
 use tokendyno_http::Fetched;
+use tokendyno_wire::backoff;
 
 use crate::Error;
 use crate::transfer::Setback;
@@ -23,14 +24,19 @@ pub(crate) struct Asker<'a> {
 pub(crate) fn interpret(answer: Fetched, asker: Asker) -> Result<bool, Setback> {
     let Asker { repo, token, variable } = asker;
     let code = answer.header("x-error-code").unwrap_or_default().to_owned();
-    let wait = answer.header("retry-after").and_then(|seconds| seconds.parse().ok());
+    let wait = backoff::asked_wait(|name| answer.header(name), SystemTime::now);
     let is_json = answer.header("content-type").is_some_and(|kind| kind.contains("json"));
     let (status, message) = (answer.status, message(answer, token));
     let mentions = |words| message.to_lowercase().contains(words);
     let said = format!("HTTP {status} {message}").trim_end().to_owned();
     Err(Setback::Fatal(match (status, code.as_str()) {
         (408 | 429 | 500.., _) => {
-            return Err(Setback::Passing { cause: said, wait: wait.map(Duration::from_secs) });
+            return Err(match backoff::rate_limit(wait) {
+                Some(limit) => Setback::Lasting(format!(
+                    "{said}; {limit}. Try again then, set {variable} for a higher limit, or use a local copy"
+                )),
+                None => Setback::Passing { cause: said, wait },
+            });
         }
         (_, "GatedRepo") => Error::Gated { repo, variable },
         (_, "RevisionNotFound") => Error::NoRevision { repo },

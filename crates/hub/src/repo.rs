@@ -1,9 +1,10 @@
 use std::cell::OnceCell;
 use std::path::PathBuf;
-use std::time::Duration;
+
 use std::{fmt, thread};
 
 use tokendyno_http::{Fetched, Web};
+use tokendyno_wire::backoff;
 use url::Url;
 
 use crate::cache::Cache;
@@ -11,11 +12,6 @@ use crate::refusal::{self, Asker};
 use crate::settings::Settings;
 use crate::transfer::{Description, Setback, Transfer};
 use crate::{Error, Hub, Kind, Name, progress};
-
-/// Between tries that bring no new bytes. They are short, since a cluster waits for us.
-const WAITS: [Duration; 3] =
-    [Duration::from_millis(250), Duration::from_millis(750), Duration::from_secs(2)];
-const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// One revision of a model or a dataset. What is cached is used, and the hub is not asked again.
 pub struct Repo {
@@ -44,12 +40,12 @@ impl Repo {
 
     /// Downloads the file unless it is cached. `None` if there is none, or none can be had offline.
     pub fn file(&self, file: &str) -> Result<Option<PathBuf>, Error> {
-        self.fetch(file, &WAITS)
+        self.fetch(file, backoff::PAUSES.len())
     }
 
     /// For a file that can be done without: one try, and a note if it fails.
     pub fn try_file(&self, file: &str) {
-        if let Err(error) = self.fetch(file, &[]) {
+        if let Err(error) = self.fetch(file, 0) {
             progress::say(&format!("warning: {error}. Going on with the cached files."));
         }
     }
@@ -66,7 +62,8 @@ impl Repo {
         }
     }
 
-    fn fetch(&self, file: &str, waits: &[Duration]) -> Result<Option<PathBuf>, Error> {
+    /// Only tries that bring no new bytes count against `retries`.
+    fn fetch(&self, file: &str, retries: usize) -> Result<Option<PathBuf>, Error> {
         let is_settled = || self.cached(file).is_some() || self.cache.is_known_absent(file);
         if self.settings.offline || is_settled() {
             return Ok(self.cached(file));
@@ -89,14 +86,18 @@ impl Repo {
             if received > most_received {
                 (most_received, failures) = (received, 0);
             }
-            let Some(&wait) = waits.get(failures) else {
+            if failures == retries {
                 let variable = self.name.hub.endpoint_variable();
-                let advice =
-                    format!("check the network, set {variable} to a mirror, or use a local copy");
+                let first = if asked.is_some() {
+                    "the hub asks for patience, so try later"
+                } else {
+                    "check the network"
+                };
+                let advice = format!("{first}, set {variable} to a mirror, or use a local copy");
                 return Err(self.cannot_download(file, format!("{cause}; {advice}")));
-            };
+            }
+            let wait = backoff::pause(failures, asked);
             failures += 1;
-            let wait = asked.map_or(wait, |asked| asked.clamp(wait, MAX_WAIT));
             progress::say(&format!("Trying {file} again in {wait:?}: {cause}"));
             thread::sleep(wait);
         }

@@ -22,6 +22,11 @@ pub fn resource_usage() -> io::Result<ResourceUsage> {
     })
 }
 
+/// Makes the peak of memory count from now, and says whether the system could.
+pub fn reset_peak_memory() -> bool {
+    std::fs::write("/proc/self/clear_refs", "5").is_ok()
+}
+
 /// Raises the limit on open files as far as is allowed, and returns it.
 pub fn raise_file_limit() -> io::Result<u64> {
     // macOS reports no hard limit, yet may refuse more than this.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Api, LengthRange, Pacing, Plan, PromptFormat, Seconds, Synthetic, UsageReports, Workload,
+    Api, Latency, LengthRange, Pacing, Plan, PromptFormat, Seconds, Synthetic, UsageReports,
+    Workload,
 };
 
 const MAX_IO_THREADS: u32 = 256;
@@ -67,6 +68,10 @@ impl Plan {
                 "a warm-up goes by requests for each lane or by time; leave out one of them".into(),
             ),
             (
+    self.target.route.as_ref().is_some_and(crate::Route::has_lost_its_values),
+    "the values of the route's query were not stored, since they may hold a key; give them again with --route".into(),
+),
+(
                 owned.is_some(),
                 format!(
                     "the field {:?} of the body cannot be replaced; leave it out",
@@ -77,12 +82,32 @@ impl Plan {
         let all = faults.into_iter().chain(
             self.load_faults()
                 .into_iter()
+                .chain(self.slo_faults())
                 .chain(self.prompt_faults(synthetic))
                 .map(|(holds, fault)| (holds, fault.into())),
         );
         all.filter_map(|(holds, fault)| holds.then_some(fault))
             .chain(self.hardware.fault().map(Into::into))
             .collect()
+    }
+
+    fn slo_faults(&self) -> [(bool, &'static str); 3] {
+        let limits = self.decisive_limits();
+        let needs_stream = self.slo.limits().iter().any(|limit| limit.latency != Latency::E2e);
+        [
+            (
+                self.attainment.is_some() && limits.iter().all(|limit| limit.percentile.is_some()),
+                "--attainment is the share of requests that must meet the limits that have no percentile, and there is none; add one, as in --slo tpot:30ms, or leave --attainment out",
+            ),
+            (
+                self.attainment.is_some_and(|share| !(0.0..=1.0).contains(&share)),
+                "the attainment must be from 0 to 1",
+            ),
+            (
+                !self.target.stream && needs_stream,
+                "limits on TTFT, TPOT and ITL need streamed replies; turn streaming on",
+            ),
+        ]
     }
 
     fn load_faults(&self) -> Vec<(bool, &'static str)> {
@@ -128,17 +153,19 @@ impl Plan {
             }
         });
         let prefix = target.request_id_prefix.as_deref().unwrap_or_default();
-        let is_sent_as_written = match &self.workload {
+        let can_do_without_tokenizer = match &self.workload {
             Workload::Prompts(file) => {
                 file.output_tokens.is_some()
                     && file.format.is_some_and(|own| own != PromptFormat::Sharegpt)
             }
-            _ => false,
+            // The lengths of its prompts are then approximate.
+            Workload::Synthetic(_) => true,
+            Workload::Traces { .. } => false,
         };
         vec![
             (
                 !self.counts_tokens()
-                    && (!is_sent_as_written
+                    && (!can_do_without_tokenizer
                         || *framing != Default::default()
                         || self.client.count_template),
                 "this workload needs a tokenizer; give the model's with --tokenizer",

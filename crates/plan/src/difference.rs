@@ -7,7 +7,10 @@ pub fn differences(old: &Value, new: &Value) -> Vec<String> {
     found
 }
 
-/// A key that only a later release has is no change.
+/// Settings that are stored only when they are used.
+const OPTIONAL: [&str; 2] = ["slo", "attainment"];
+
+/// A key that only a later release has is no change, unless it is such a setting.
 fn walk(place: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
     match (old, new) {
         (Value::Object(old), Value::Object(new)) => {
@@ -16,7 +19,8 @@ fn walk(place: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
             });
             let added = new.iter().filter(|(key, _)| {
                 !old.contains_key(*key)
-                    && ["extra_body", "env", "kwargs"].iter().any(|map| place.ends_with(map))
+                    && (OPTIONAL.contains(&key.as_str())
+                        || ["extra_body", "env", "kwargs"].iter().any(|map| place.ends_with(map)))
             });
             added.for_each(|(key, own)| walk(&format!("{place}.{key}"), &Value::Null, own, found));
         }

@@ -7,8 +7,10 @@ mod merges;
 mod pacing;
 pub mod parse;
 mod prompts;
+mod route;
 mod seconds;
 mod secrets;
+mod slo;
 mod target;
 mod workload;
 
@@ -18,11 +20,13 @@ use std::path::PathBuf;
 pub use difference::differences;
 pub use pacing::{Pacing, Ramp, RampShape, Rate};
 pub use prompts::{ClientTemplate, Framing, LengthRange, PromptFile, PromptFormat, Synthetic};
+pub use route::{Address, Route};
 use schemars::JsonSchema;
 pub use seconds::Seconds;
 pub use secrets::{Secrets, names_a_secret, without_keys};
 use serde::{Deserialize, Serialize};
-pub use target::{Api, BaseUrl, HeaderName, Route, SessionHeaders, Target, UsageReports};
+pub use slo::{DEFAULT_ATTAINMENT, Latency, Limit, Slo};
+pub use target::{Api, BaseUrl, HeaderName, SessionHeaders, Target, UsageReports};
 pub use workload::{
     CacheBust, NestedTimes, Replay, Role, Selection, StartRange, TraceFields, TraceFormat,
     TraceOrder, TraceSource, Workload,
@@ -56,6 +60,13 @@ pub struct Plan {
     pub client: Client,
     /// Goodput counts the requests that meet these.
     pub goals: Goals,
+    /// Limits that decide the verdict, such as `ttft:p99:500ms,tpot:30ms`.
+    #[serde(skip_serializing_if = "Slo::is_empty")]
+    pub slo: Slo,
+    /// The share of requests that must meet the limits that have no percentile. With it, `goals` decide the verdict too.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "parse::written_share")]
+    #[schemars(with = "Option<parse::WrittenShare>")]
+    pub attainment: Option<f64>,
     /// The largest share of finished requests that may fail in a run that passes.
     pub max_failure_rate: f64,
     pub hardware: Hardware,
@@ -125,6 +136,9 @@ pub struct Warmup {
     pub duration: Option<Seconds>,
     /// The run fails if replies are still missing this long after the last request was sent.
     pub grace: Option<Seconds>,
+    /// In an open loop they go back to back, as in the serving benchmarks, and not at the run's rate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_rate: bool,
 }
 
 /// The server's Prometheus metrics.
@@ -257,6 +271,8 @@ impl Plan {
             scraping: Scraping::default(),
             client: Client::default(),
             goals: Goals::default(),
+            slo: Slo::default(),
+            attainment: None,
             max_failure_rate: 0.05,
             hardware: Hardware::default(),
         }
@@ -277,6 +293,12 @@ impl Plan {
     /// Otherwise every count is the server's.
     pub fn counts_tokens(&self) -> bool {
         self.tokenizer != NO_TOKENIZER
+    }
+
+    /// The limits that decide the verdict.
+    pub fn decisive_limits(&self) -> Vec<Limit> {
+        let goals = self.attainment.map(|_| self.goals.limits()).unwrap_or_default();
+        [self.slo.limits(), &goals].concat()
     }
 
     pub fn is_open_loop(&self) -> bool {

@@ -27,6 +27,48 @@ pub fn share(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a share from 0 to 1, or a percentage with %")
 }
 
+/// A share in a plan's file: a number from 0 to 1, or a percentage.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(untagged, expecting = "write a share from 0 to 1, or a percentage with %")]
+pub(crate) enum WrittenShare {
+    Number(f64),
+    Text(String),
+}
+
+pub(crate) fn written_share<'de, D: serde::Deserializer<'de>>(
+    source: D,
+) -> Result<Option<f64>, D::Error> {
+    let text = serde::Deserialize::deserialize(source).map(|written: Option<_>| {
+        written.map(|written| match written {
+            WrittenShare::Number(number) => number.to_string(),
+            WrittenShare::Text(text) => text,
+        })
+    })?;
+    text.map(|text| share(&text).map_err(serde::de::Error::custom)).transpose()
+}
+
+/// A number that JSON can hold, which NaN and infinity are not.
+pub fn finite(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .ok_or("write a finite number")
+}
+
+/// Numbers between commas. One with a leading zero is refused, since `1,024` means one number.
+pub fn list<T: FromStr>(text: &str) -> Result<Vec<T>, String> {
+    let items = text.split(',').map(str::trim);
+    if items.clone().skip(1).any(|item| matches!(item.as_bytes(), [b'0', b'0'..=b'9', ..])) {
+        return Err(format!(
+            "a comma separates the values of a list; if you mean one number, write {}",
+            text.replace([',', ' '], "")
+        ));
+    }
+    let values = items.map(|item| item.parse().ok()).collect::<Option<_>>();
+    values.ok_or_else(|| "write numbers between commas, such as 1,2,4".into())
+}
+
 pub fn boolean(text: &str) -> Result<bool, &'static str> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "1" | "yes" | "on" => Ok(true),
@@ -69,6 +111,11 @@ pub fn goals(text: &str) -> Result<Goals, String> {
     let mut goals = Goals::default();
     for pair in text.split([',', ' ']).filter(|pair| !pair.is_empty()) {
         let (name, limit) = pair.split_once([':', '=']).unwrap_or((pair, ""));
+        if name.eq_ignore_ascii_case("itl") || limit.contains(':') {
+            return Err(
+                "percentiles and ITL are for --slo, as in --slo ttft:p99:500ms,itl:50ms".into()
+            );
+        }
         let goal = match name.to_ascii_lowercase().as_str() {
             "ttft" | "time_to_first_token" => &mut goals.ttft,
             "tpot" | "inter_token_latency" => &mut goals.tpot,

@@ -1,18 +1,22 @@
 //! What requests carry that no file and no screen may show.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::{HeaderName, InvalidValue};
+use crate::{HeaderName, InvalidValue, Route};
 
 /// Shorter values, such as `1`, are no secrets, and hiding them would garble messages.
 const MIN_SECRET_BYTES: usize = 8;
+const REDACTED: &str = "[API key]";
+/// Their values describe the request, and are no secrets.
+const PUBLIC_HEADERS: [&str; 6] =
+    ["accept", "accept-encoding", "connection", "content-type", "host", "user-agent"];
 
 /// An API key, and the values of the user's own headers. It can be neither printed nor stored.
 #[derive(Clone, Default)]
 pub struct Secrets {
     key: Option<String>,
     headers: Vec<(HeaderName, String)>,
+    query_values: Vec<String>,
 }
 
 impl Secrets {
@@ -25,7 +29,7 @@ impl Secrets {
                     .into(),
             ));
         }
-        let mut secrets = Self { key: key.map(Into::into), headers: Vec::new() };
+        let mut secrets = Self { key: key.map(Into::into), ..Self::default() };
         for header in headers {
             let is_text =
                 |value: &str| value.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
@@ -40,6 +44,12 @@ impl Secrets {
             secrets.headers.push((name, value.trim().into()));
         }
         Ok(secrets)
+    }
+
+    /// Also keeps the values of this route's query out of a server's messages.
+    pub fn with_query_of(self, route: Option<&Route>) -> Self {
+        let values = route.into_iter().flat_map(Route::private_values);
+        Self { query_values: values.map(Into::into).collect(), ..self }
     }
 
     /// With the headers that Anthropic's API asks for, unless the user gave them.
@@ -69,22 +79,51 @@ impl Secrets {
         key.chain(self.headers.iter().map(|(name, value)| (name.to_string(), value.clone())))
     }
 
-    /// Removes the secrets from text that a server sent, since some repeat them in their errors.
-    pub fn redact(&self, text: &str) -> String {
-        let words = self.headers.iter().flat_map(|(_, value)| value.split(' '));
-        let secrets =
-            words.filter(|word| word.len() >= MIN_SECRET_BYTES).chain(self.key.as_deref());
-        secrets.fold(text.into(), |text, secret| text.replace(secret, "[API key]"))
+    /// `ours` and the user's headers. One of the user's replaces ours of the same name.
+    pub fn headers_over(&self, ours: &[(&str, &str)]) -> Vec<(String, String)> {
+        let kept = ours.iter().filter(|(name, _)| !self.has_header(name));
+        kept.map(|&(name, value)| (name.into(), value.into())).chain(self.headers()).collect()
     }
 
-    /// For a model's output. It never saw the key, so a short one is there by chance, as `1` is.
+    /// Whether the user gave a header of this name.
+    pub fn has_header(&self, name: &str) -> bool {
+        self.headers.iter().any(|(given, _)| given.is(name))
+    }
+
+    /// Removes the secrets from a server's message, since some repeat them in their errors.
+    /// A short key goes only where it stands as a word, so that the key `x` spares `context`.
+    pub fn redact(&self, text: &str) -> String {
+        let text = self.redact_output(text);
+        let Some(key) = self.key.as_deref().filter(|key| key.len() < MIN_SECRET_BYTES) else {
+            return text;
+        };
+        let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
+        let (mut redacted, mut copied) = (String::new(), 0);
+        for (at, _) in text.match_indices(key) {
+            if !text[..at].ends_with(is_in_word) && !text[at + key.len()..].starts_with(is_in_word)
+            {
+                redacted.extend([&text[copied..at], REDACTED]);
+                copied = at + key.len();
+            }
+        }
+        redacted + &text[copied..]
+    }
+
+    /// For a model's output and for names. A short key is there by chance, as `1` or `stop` is.
     pub fn redact_output(&self, text: &str) -> String {
-        Self { key: self.key.clone().filter(|key| key.len() >= MIN_SECRET_BYTES), ..self.clone() }
-            .redact(text)
+        let private = self
+            .headers
+            .iter()
+            .filter(|(name, _)| !PUBLIC_HEADERS.iter().any(|public| name.is(public)));
+        let words = private.flat_map(|(_, value)| value.split(' '));
+        words
+            .chain(self.query_values.iter().chain(&self.key).map(String::as_str))
+            .filter(|secret| secret.len() >= MIN_SECRET_BYTES)
+            .fold(text.into(), |text, secret| text.replace(secret, REDACTED))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.key.is_none() && self.headers.is_empty()
+        self.key.is_none() && self.headers.is_empty() && self.query_values.is_empty()
     }
 }
 
@@ -116,13 +155,15 @@ impl fmt::Debug for Secrets {
 }
 
 impl HeaderName {
-    /// Unlike a header for ids, it may replace the key.
+    /// Unlike a header for ids, it may replace any of ours that does not frame the body.
     fn of_the_user(name: &str) -> Result<Self, InvalidValue> {
-        if name.eq_ignore_ascii_case("authorization") {
-            Ok(Self(name.into()))
-        } else {
-            Self::from_str(name)
+        let name = Self::well_formed(name)?;
+        if name.is("content-length") || name.is("transfer-encoding") {
+            return Err(InvalidValue(format!(
+                "the header {name} says where each body ends, so it cannot be replaced; leave it out"
+            )));
         }
+        Ok(name)
     }
 
     pub fn is(&self, name: &str) -> bool {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::{DEFAULT_URL, InvalidValue};
+use crate::{Address, DEFAULT_URL, InvalidValue, Route};
 
 /// The server, and how requests to it are worded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +23,11 @@ pub struct Target {
     pub stream: bool,
     /// A request for a whole reply has no `stream` field.
     pub omits_stream: bool,
+    /// It is left out of any request that has no cap, which would otherwise never end.
     pub ignore_eos: bool,
+    /// The Messages API forces a length with `ignore_eos` alone, since the server refuses `min_tokens`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub omits_min_tokens: bool,
     pub usage: UsageReports,
     pub session_headers: SessionHeaders,
     /// The user's own headers. Their values may be secrets, so they are not here.
@@ -69,6 +73,7 @@ impl Target {
             stream: true,
             omits_stream: false,
             ignore_eos: true,
+            omits_min_tokens: false,
             usage: UsageReports::Final,
             session_headers: SessionHeaders {
                 correlation: HeaderName("X-Correlation-ID".into()),
@@ -84,6 +89,12 @@ impl Target {
             let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
             self.ignore_eos = crate::parse::boolean(&text).unwrap_or(false);
         }
+    }
+
+    /// Where requests to `url` go, as it may be shown.
+    pub fn shown_path(&self, url: &BaseUrl) -> String {
+        let route = self.route.as_ref().map_or(self.api.route().into(), Route::to_string);
+        format!("{}{route}", url.path())
     }
 
     pub fn urls(&self) -> impl Iterator<Item = &BaseUrl> {
@@ -133,8 +144,7 @@ impl Api {
 
     /// The API that a URL names by ending in its route.
     pub fn named_by(url: &str) -> Option<Self> {
-        let url = url.trim_end_matches('/');
-        Self::ALL.into_iter().find(|api| url.ends_with(api.route()))
+        url.parse::<Address>().ok()?.api
     }
 }
 
@@ -184,8 +194,9 @@ impl FromStr for HeaderName {
     type Err = InvalidValue;
 
     fn from_str(name: &str) -> Result<Self, InvalidValue> {
-        const SET_BY_US: [&str; 9] = [
+        const SET_BY_US: [&str; 10] = [
             "accept",
+            "accept-encoding",
             "authorization",
             "connection",
             "content-length",
@@ -196,12 +207,18 @@ impl FromStr for HeaderName {
             "x-request-id",
         ];
 
+        if SET_BY_US.contains(&name.to_ascii_lowercase().as_str()) {
+            return Err(InvalidValue(format!("{name} has another use; choose another name")));
+        }
+        Self::well_formed(name)
+    }
+}
+
+impl HeaderName {
+    pub(crate) fn well_formed(name: &str) -> Result<Self, InvalidValue> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if name.is_empty() || !name.bytes().all(allowed) {
             return Err(InvalidValue("a header's name has only letters, digits and -_.".into()));
-        }
-        if SET_BY_US.contains(&name.to_ascii_lowercase().as_str()) {
-            return Err(InvalidValue(format!("{name} has another use; choose another name")));
         }
         Ok(Self(name.into()))
     }
@@ -263,7 +280,7 @@ impl FromStr for BaseUrl {
         if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
             return Err(InvalidValue(
                 "the URL is stored with the results, so it cannot hold a login or a query; \
-                 give a key with --api-key"
+                 give a key with --api-key, and a path with a query as --route"
                     .into(),
             ));
         }
@@ -284,33 +301,6 @@ impl FromStr for BaseUrl {
 impl fmt::Display for BaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0.as_str().trim_end_matches('/'))
-    }
-}
-
-/// A path that is safe in a request line.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String", into = "String")]
-pub struct Route(String);
-
-stored_as_text!(Route);
-
-impl FromStr for Route {
-    type Err = InvalidValue;
-
-    fn from_str(path: &str) -> Result<Self, InvalidValue> {
-        if path.is_empty()
-            || path.contains("://")
-            || !path.bytes().all(|byte| byte.is_ascii_graphic())
-        {
-            return Err(InvalidValue("write a path such as /v1/chat/completions".into()));
-        }
-        Ok(Self(format!("/{}", path.trim_start_matches('/'))))
-    }
-}
-
-impl fmt::Display for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

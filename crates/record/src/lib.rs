@@ -22,7 +22,7 @@ pub use record::{
 };
 pub use run::{
     Check, CheckStatus, CoverageRule, DatasetFacts, Ending, Ranks, RunEnd, RunFacts, ScenarioFacts,
-    StoredPlan, Violation,
+    StoredPlan, TimerLag, Violation,
 };
 pub use scrapes::{MetricKind, Scrape, SeriesName};
 pub use timeline::{Chunk, ChunkKind, Timeline};

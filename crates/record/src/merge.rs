@@ -115,16 +115,24 @@ impl Attempt {
             fs::copy(&scrapes, folder.join(SCRAPES)).map_err(Error::io("copy", &scrapes))?;
         }
         let ends = parts.iter().filter_map(|(_, _, facts)| {
-            facts.end.clone().map(|end| RunEnd { elapsed_ns: end.elapsed_ns + shift(facts), ..end })
+            facts.end.clone().map(|end| RunEnd {
+                elapsed_ns: end.elapsed_ns + shift(facts),
+                sending_ended_ns: end.sending_ended_ns.map(|time| time + shift(facts)),
+                ..end
+            })
         });
         let origin = first_facts.origin_unix_ns().and_then(|own| {
             jiff::Timestamp::from_nanosecond((own - shift(first_facts)).into()).ok()
         });
         let started_at = origin.map_or(first_facts.started_at.clone(), |own| own.to_string());
+        // A rank without an end has records that no count covers.
+        let is_counted = parts.iter().all(|(.., facts)| facts.end.is_some());
         merged.write_facts(&RunFacts {
             started_at,
             measuring_ns,
-            end: ends.reduce(pool),
+            end: ends
+                .reduce(pool)
+                .map(|end| RunEnd { records: end.records.filter(|_| is_counted), ..end }),
             ..first_facts.clone()
         })?;
         Ok(merged)
@@ -147,5 +155,9 @@ fn pool(a: RunEnd, b: RunEnd) -> RunEnd {
         cpu_ns: a.cpu_ns + b.cpu_ns,
         io_thread_cpu_ns: a.io_thread_cpu_ns.max(b.io_thread_cpu_ns),
         peak_memory_bytes: a.peak_memory_bytes.max(b.peak_memory_bytes),
+        records: a.records.zip(b.records).map(|(a, b)| a + b),
+        sending_ended_ns: a.sending_ended_ns.max(b.sending_ended_ns),
+        unsent: a.unsent.into_iter().chain(b.unsent).reduce(u64::saturating_add),
+        timer_lag: a.timer_lag.max(b.timer_lag),
     }
 }

@@ -103,7 +103,7 @@ pub enum Outcome {
     #[default]
     Succeeded,
     Failed(Failure),
-    /// Cut off by the end of the run, through no fault of the server.
+    /// Cut off by the end of the run. Only the run as a whole shows whether it had hung.
     Cancelled,
 }
 
@@ -141,6 +141,8 @@ pub enum Cause {
     /// Neither output nor a finish reason.
     EmptyReply,
     Malformed,
+    /// The end of the run found it silent for far longer than any other reply. No record has this cause; the analysis gives it.
+    Hung,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -201,6 +203,9 @@ pub struct Transport {
     /// How long its connection took to open, if it was the first request on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connect_ns: Option<u64>,
+    /// How much of that came after the request was due.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connect_wait_ns: Option<u64>,
     /// A kept-alive connection closed before any reply, so the request went again on a new one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resent: bool,

@@ -122,7 +122,7 @@ pub struct DatasetFacts {
 pub struct RunFacts {
     /// The wall-clock time, in RFC 3339, of 0 in the records.
     pub started_at: String,
-    /// From the start of the process to 0 in the records.
+    /// From the start of the process, or of a sweep's point, to 0 in the records.
     pub startup_ns: u64,
     pub io_threads: u32,
     /// When the warm-up was over. Absent until then.
@@ -151,7 +151,27 @@ pub struct RunEnd {
     pub cpu_ns: u64,
     /// CPU time of the busiest I/O thread.
     pub io_thread_cpu_ns: Option<u64>,
+    /// 0 if it cannot be told from that of the same process's earlier runs.
     pub peak_memory_bytes: u64,
+    /// How many lines `records.jsonl` has. Early runs have none of the following.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records: Option<u64>,
+    /// When the run stopped sending, in the records' time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sending_ended_ns: Option<u64>,
+    /// Requests that were due by then, and have no record because they were never sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsent: Option<u64>,
+    /// Of the I/O thread that was held up most.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timer_lag: Option<TimerLag>,
+}
+
+/// How late a thread's own periodic timer was served, which shows pauses that no read can show.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TimerLag {
+    pub total_ns: u64,
+    pub max_ns: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,4 +185,6 @@ pub enum Ending {
     TooManyFailures,
     WarmupFailed,
     WarmupTimedOut,
+    /// The records could not be written, as when the disk is full.
+    WriteFailed,
 }

@@ -1,31 +1,39 @@
 use tokendyno_analysis::{
-    ClientAudit, Distribution, FailureGroup, Level, PercentileMethod, ServerFigures, Summary,
+    ClientAudit, Distribution, Level, PercentileMethod, ServerFigures, Summary, share_in_percent,
 };
-use tokendyno_record::{Cause, Ending, StoredPlan};
+use tokendyno_record::StoredPlan;
 
 use crate::describe_plan;
 use crate::markup::Table;
+use crate::outcome::{
+    Headline, describe_failures, describe_left_out, describe_others, headline, slo_table,
+};
 use crate::plan::add_violations;
 use crate::text::{Lines, counted, figure, percent, printable, whole};
-
-const MAX_MESSAGE_CHARS: usize = 200;
 
 pub fn render_summary(plan: &StoredPlan, summary: &Summary) -> String {
     let mut lines = Lines(describe_plan(plan));
     lines.blank();
     add_requests(summary, &mut lines);
+    if summary.failures.iter().any(|group| matches!(group.http_status, Some(404 | 405))) {
+        let target = &plan.plan.target;
+        lines.labelled("", format!("The path was {}.", printable(&target.shown_path(&target.url))));
+    }
     add_rates(summary, &mut lines);
     add_table(summary, &mut lines);
     summary.server.iter().for_each(|server| add_server(server, &mut lines));
     add_client(&summary.client, &mut lines);
     lines.blank();
+    lines.0.extend(summary.slo.iter().map(|slo| slo_table(slo).console() + "\n"));
     add_warnings(summary, &mut lines);
-    let caveat = match summary.ending {
-        None => " (incomplete)",
-        Some(Ending::Interrupted) => " (interrupted)",
-        Some(_) => "",
+    let (headline, grounds) = headline(summary);
+    let opening = match headline {
+        Headline::Passed => "passed",
+        Headline::Qualified => "passed, but ",
+        Headline::Failed => "FAILED: ",
+        Headline::Interrupted | Headline::Incomplete => "INCOMPLETE: ",
     };
-    lines.verdict(&summary.verdict.reasons, caveat);
+    lines.labelled("Verdict", format!("{opening}{}", printable(&grounds)));
     if let Some(validity) = &summary.validity {
         let reasons: Vec<_> = validity.reasons.iter().map(|reason| reason.explanation()).collect();
         let stamp = if reasons.is_empty() {
@@ -56,9 +64,7 @@ fn add_warnings(summary: &Summary, lines: &mut Lines) {
 
 fn add_requests(summary: &Summary, lines: &mut Lines) {
     let counts = summary.requests;
-    let [succeeded, failed, cancelled] =
-        [counts.succeeded, counts.failed, counts.cancelled].map(whole);
-    let mut text = format!("{succeeded} succeeded, {failed} failed, {cancelled} cancelled");
+    let mut text = format!("{} succeeded, {}", whole(counts.succeeded), describe_others(&counts));
     if counts.resent > 0 {
         text += &format!("; {} sent again after a stale connection", whole(counts.resent));
     }
@@ -69,27 +75,6 @@ fn add_requests(summary: &Summary, lines: &mut Lines) {
     }
     lines.labelled("Requests", text);
     summary.failures.iter().for_each(|group| lines.labelled("Failed", describe_failures(group)));
-}
-
-pub(crate) fn describe_failures(group: &FailureGroup) -> String {
-    let cause = match group.cause {
-        Cause::Connect => "could not connect",
-        Cause::Tls => "TLS failed",
-        Cause::ClientResources => "the client ran out of descriptors or ports",
-        Cause::Disconnected => "connection lost",
-        Cause::Timeout => "timed out",
-        Cause::ContextOverflow => "context overflow",
-        Cause::Overloaded => "overloaded",
-        Cause::HttpStatus => "refused",
-        Cause::ServerError => "error within the reply",
-        Cause::Truncated => "reply cut short",
-        Cause::EmptyReply => "empty reply",
-        Cause::Malformed => "unreadable reply",
-    };
-    let status = group.http_status.map(|status| format!(" (HTTP {status})")).unwrap_or_default();
-    let message: String = group.first_message.chars().take(MAX_MESSAGE_CHARS).collect();
-    let ellipsis = if message.len() < group.first_message.len() { "…" } else { "" };
-    format!("{} × {cause}{status}: {}{ellipsis}", whole(group.count), printable(&message))
 }
 
 fn add_rates(summary: &Summary, lines: &mut Lines) {
@@ -124,7 +109,7 @@ fn add_rates(summary: &Summary, lines: &mut Lines) {
             format!(
                 "{} requests/s; {} met the goals{}",
                 figure(good.requests_per_s),
-                percent(good.share),
+                share_in_percent(good.share),
                 summary.open_loop.as_ref().map_or("", |_| ", counted from due")
             ),
         );
@@ -152,7 +137,14 @@ pub(crate) fn distributions(summary: &Summary) -> Table {
             [&own.wait_for_lane_ms, &own.ttft_from_due_ms, &own.e2e_from_due_ms]
         });
     let wait = wait.clone().filter(|wait| wait.max > 0.0);
-    let rows: [Row; 13] = [
+    // Where nothing succeeded, it is all that is known of the server.
+    let cut_off_ttft = summary
+        .cut_off
+        .as_ref()
+        .filter(|_| latency.ttft.is_none())
+        .map_or(&None, |cut_off| &cut_off.ttft_ms);
+    let rows: [Row; 14] = [
+        ("Cut-off TTFT, ms", cut_off_ttft, figure),
         ("TTFT, ms", &latency.ttft, figure),
         ("First answer, ms", &latency.first_answer, figure),
         ("TPOT, ms", &latency.tpot, figure),
@@ -199,6 +191,7 @@ fn add_table(summary: &Summary, lines: &mut Lines) {
         "Percentiles",
         format!("{method}{}", if has_marks { "; * has too few samples" } else { "" }),
     );
+    describe_left_out(&summary.requests).into_iter().for_each(|text| lines.labelled("", text));
     let margin = |(name, key): (&str, &str)| {
         let own = summary.confidence.get(key).filter(|own| own.value > 0.0)?;
         Some(format!("{name} ±{}", percent(own.interval?[1] / own.value - 1.0)))

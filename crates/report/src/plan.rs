@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 
 use tokendyno_plan::{
-    CacheBust, LengthRange, Pacing, Plan, Rate, Replay, Synthetic, TraceOrder, TraceSource,
-    Workload,
+    CacheBust, DEFAULT_ATTAINMENT, LengthRange, Limit, Pacing, Plan, Rate, Replay, Synthetic,
+    TraceOrder, TraceSource, Workload,
 };
 use tokendyno_record::StoredPlan;
 use tokendyno_scenario::describe_violations;
@@ -56,12 +56,26 @@ pub fn describe_plan(stored: &StoredPlan) -> String {
         "Goals",
         &goals.map(|(name, limit)| limit.map(|limit| format!("{name} within {:?}", limit.get()))),
     );
+    describe_slo(plan).into_iter().for_each(|limits| lines.labelled("SLO", limits));
     if let Some(scenario) = &stored.scenario {
         lines.labelled("Scenario", printable(&scenario.name));
         add_violations(stored, &mut lines);
     }
     stored.findings.iter().for_each(|finding| lines.labelled("Note", printable(finding)));
     lines.0
+}
+
+/// The limits that decide a plan's verdict, if it has any.
+pub fn describe_slo(plan: &Plan) -> Option<String> {
+    let (plain, of_percentiles): (Vec<_>, Vec<_>) =
+        plan.decisive_limits().into_iter().partition(|limit| limit.percentile.is_none());
+    let mut parts = Vec::from_iter(of_percentiles.iter().map(Limit::describe));
+    if !plain.is_empty() {
+        let percent = (plan.attainment.unwrap_or(DEFAULT_ATTAINMENT) * 1e6).round() / 1e4;
+        let limits = Vec::from_iter(plain.iter().map(Limit::describe)).join(" and ");
+        parts.push(format!("{limits} for {percent}% of requests"));
+    }
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 pub(crate) fn add_violations(stored: &StoredPlan, lines: &mut Lines) {
@@ -98,7 +112,8 @@ fn workload(stored: &StoredPlan) -> String {
             let output = own
                 .output_tokens
                 .map_or("any number".into(), |mean| length(mean, own.output_stddev));
-            format!("{} tokens in, {output} out", length(own.input_tokens, own.input_stddev))
+            let about = if stored.plan.counts_tokens() { "" } else { "about " };
+            format!("{about}{} tokens in, {output} out", length(own.input_tokens, own.input_stddev))
         }
         (Workload::Traces { source: TraceSource::File { path, .. }, .. }, size) => {
             format!("{size}, from {}", printable(&path.to_string_lossy()))

@@ -54,7 +54,7 @@ pub fn render_scores(scores: &Scores) -> String {
     scores.warnings.iter().for_each(|warning| lines.labelled("Warning", printable(warning)));
     match scores.min_score.is_none() && scores.passed {
         true => lines.labelled("Verdict", "complete; give --min-score to judge the score"),
-        false => lines.verdict(&scores.reasons, ""),
+        false => lines.verdict(&scores.reasons),
     }
     lines.0
 }

@@ -20,13 +20,13 @@ impl Lines {
         self.blank();
     }
 
-    pub fn verdict(&mut self, reasons: &[String], caveat: &str) {
+    pub fn verdict(&mut self, reasons: &[String]) {
         let verdict = if reasons.is_empty() {
             "passed".into()
         } else {
             format!("FAILED: {}", printable(&reasons.join("; ")))
         };
-        self.labelled("Verdict", verdict + caveat);
+        self.labelled("Verdict", verdict);
     }
 
     pub fn blank(&mut self) {

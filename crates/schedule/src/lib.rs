@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads a clock or does I/O. Times are durations since the start of the run.
 
+mod arrivals;
 mod graph;
 mod play;
 mod rehearsal;
@@ -11,6 +12,7 @@ mod warmup;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use arrivals::{OpenLoop, Unsent};
 pub use graph::{Anchor, Cycle, Edge, Graph, Stream};
 pub use rehearsal::{Rehearsed, rehearse, rehearse_with};
 pub use scheduler::Scheduler;

@@ -9,6 +9,8 @@ pub(crate) struct Play {
     pub in_flight: u32,
     /// How long it waited for its lane, until its first request takes that.
     pub queued: Duration,
+    /// When it arrived, in an open loop, until its first request is sent.
+    pub arrived: Option<Duration>,
     /// When the play's idle cap runs out, on the run's clock.
     pub idle_deadline: Option<Duration>,
     graph: Arc<Graph>,
@@ -51,6 +53,7 @@ impl Play {
             lane,
             in_flight: 0,
             queued: Duration::ZERO,
+            arrived: None,
             idle_deadline: None,
             graph,
             nodes,

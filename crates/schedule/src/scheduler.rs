@@ -2,9 +2,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::Peekable;
 use std::time::Duration;
 
+use crate::arrivals::count_before;
 use crate::play::Play;
 use crate::warmup::WarmupState;
-use crate::{Abort, Action, Anchor, Arrivals, Fate, Plays, RequestId, Rules, Warmup};
+use crate::{
+    Abort, Action, Anchor, Arrivals, Fate, OpenLoop, Plays, RequestId, Rules, Unsent, Warmup,
+};
 
 /// With fewer ended requests, a share of failures says too little.
 const MIN_ENDED_TO_JUDGE: u64 = 10;
@@ -17,6 +20,12 @@ pub struct Scheduler<'a> {
     plays: BTreeMap<u64, Play>,
     /// Absent in a closed loop.
     arrivals: Option<Peekable<Arrivals<'a>>>,
+    /// Only while a warm-up at a rate goes on.
+    warmup_arrivals: Option<Peekable<Arrivals<'a>>>,
+    has_paced_warmup: bool,
+    max_in_flight: u64,
+    /// The latest time at which requests could be sent.
+    sending_until: Duration,
     /// Lanes that wait for an arrival, and since when.
     free_lanes: Vec<(u32, Duration)>,
     /// Absent once the measurement has begun.
@@ -42,6 +51,8 @@ pub struct Scheduler<'a> {
 struct Counts {
     in_flight: u64,
     warmup_plays: u64,
+    /// Arrivals that have a lane, and have sent nothing yet.
+    admitted: u64,
     issued: u64,
     ended: u64,
     failed: u64,
@@ -63,19 +74,40 @@ impl<'a> Scheduler<'a> {
         scheduler.open(lanes)
     }
 
-    /// An open loop: a play starts at its arrival, or else when a lane is free. A warm-up is a closed loop.
+    /// An open loop whose warm-up is a closed loop, and which has any number of connections.
     pub fn with_arrivals(
         source: &'a (dyn Plays + Sync),
         rules: Rules,
         arrivals: Arrivals<'a>,
     ) -> Self {
+        Self::open_loop(source, rules, arrivals.into())
+    }
+
+    /// An open loop: a play starts at its arrival, or else when a lane is free.
+    pub fn open_loop(source: &'a (dyn Plays + Sync), mut rules: Rules, load: OpenLoop<'a>) -> Self {
         let Warmup { requests, requests_per_lane, duration, .. } = rules.warmup;
-        let cap = Some(rules.lanes.into()).filter(|_| rules.lanes < u32::MAX);
-        let lanes = requests.into_iter().chain(cap).min().unwrap_or(1);
+        let cap = Some(u64::from(rules.lanes)).filter(|_| rules.lanes < u32::MAX);
         let has_warmup = requests.is_some() || requests_per_lane.is_some() || duration.is_some();
-        let mut scheduler =
-            Self { arrivals: Some(arrivals.peekable()), ..Self::empty(source, rules) }
-                .open(if has_warmup { lanes } else { 0 });
+        let warmup_arrivals = load.warmup_arrivals.filter(|_| has_warmup).map(Iterator::peekable);
+        let lanes = match warmup_arrivals {
+            None if has_warmup => requests.into_iter().chain(cap).min().unwrap_or(1),
+            None => 0,
+            // Arrivals take whichever lane is free, so the lanes share their quotas.
+            Some(_) => {
+                let shared = requests_per_lane.map(|each| u64::from(each) * cap.unwrap_or(1));
+                (rules.warmup.requests, rules.warmup.requests_per_lane) =
+                    (requests.into_iter().chain(shared).min(), None);
+                0
+            }
+        };
+        let mut scheduler = Self {
+            arrivals: Some(load.arrivals.peekable()),
+            has_paced_warmup: warmup_arrivals.is_some(),
+            warmup_arrivals,
+            max_in_flight: load.max_in_flight,
+            ..Self::empty(source, rules)
+        }
+        .open(lanes);
         if !has_warmup {
             scheduler.admit_arrivals(rules.lead);
         }
@@ -103,6 +135,10 @@ impl<'a> Scheduler<'a> {
             rules,
             plays: BTreeMap::new(),
             arrivals: None,
+            warmup_arrivals: None,
+            has_paced_warmup: false,
+            max_in_flight: u64::MAX,
+            sending_until: Duration::ZERO,
             free_lanes: Vec::new(),
             warmup: None,
             began: Duration::ZERO,
@@ -143,6 +179,17 @@ impl<'a> Scheduler<'a> {
 
     pub fn abort(&self) -> Option<Abort> {
         self.abort
+    }
+
+    /// Once it is finished: the arrivals that were due while it was sending, and never left.
+    pub fn unsent(mut self) -> Unsent {
+        let (end, began, skipped) = (self.sending_until, self.began, self.skipped);
+        let room = self.play_limit().saturating_sub(self.next_play);
+        let waiting = self.arrivals.take().filter(|_| self.warmup.is_none()).into_iter().flatten();
+        let waiting = waiting.take(room.try_into().unwrap_or(usize::MAX));
+        let waiting = count_before(waiting.map(|time| (began + time).saturating_sub(skipped)), end);
+        let admitted = self.plays.values().filter(|play| play.arrived.is_some_and(|at| at < end));
+        Unsent { arrivals: waiting.min(room) + admitted.count() as u64, sending_ended: end }
     }
 
     /// Sends nothing more, and cancels what is in flight at the next `advance`.
@@ -224,6 +271,7 @@ impl<'a> Scheduler<'a> {
         actions.append(&mut self.pending);
         if self.stage == Stage::Sending && self.warmup.is_none() {
             let horizon = now + self.rules.lead;
+            self.sending_until = self.deadline().map_or(now, |deadline| deadline.min(now));
             self.cap_idle_system();
             self.admit_arrivals(horizon);
             self.cap_idle_plays(horizon);
@@ -246,7 +294,11 @@ impl<'a> Scheduler<'a> {
         match (self.stage, &self.warmup) {
             (Stage::Sending, Some(warmup)) if warmup.is_over => Some(Duration::ZERO),
             (Stage::Sending, Some(warmup)) => {
-                warmup.next_primer().map(|due| due.saturating_sub(lead)).or(warmup.grace_end())
+                let (primer, grace_end) = (warmup.next_primer(), warmup.grace_end());
+                primer
+                    .map(|due| due.saturating_sub(lead))
+                    .or(self.next_warmup_arrival())
+                    .or(grace_end)
             }
             (Stage::Sending, None) => {
                 let idle_deadline = self.idle_deadlines.first().map(|&(at, _)| at);
@@ -261,21 +313,47 @@ impl<'a> Scheduler<'a> {
     }
 
     fn warm_up(&mut self, now: Duration, actions: &mut Vec<Action>) {
-        let Some(warmup) = &mut self.warmup else { return };
-        if warmup.is_over {
+        if self.warmup.as_ref().is_some_and(|warmup| warmup.is_over) {
             self.warmup = None;
             // The lead gives the first requests their time to be built.
             return self.begin_measuring(now + self.rules.lead);
         }
-        let is_quiet = self.counts.in_flight == 0;
-        self.counts.in_flight +=
-            warmup.send(&mut self.plays, (now, self.rules.lead), is_quiet, actions);
+        loop {
+            let Some(warmup) = &mut self.warmup else { return };
+            let is_quiet = self.counts.in_flight == 0;
+            self.counts.in_flight +=
+                warmup.send(&mut self.plays, (now, self.rules.lead), is_quiet, actions);
+            // An arrival that has waited past the warm-up's time is not sent any more.
+            self.warmup_arrivals.take_if(|_| !warmup.takes_turn_at(now));
+            match self.next_warmup_arrival() {
+                Some(arrival) if arrival <= now => {
+                    self.warmup_arrivals.iter_mut().for_each(|arrivals| _ = arrivals.next());
+                    let lane = self.free_lanes.pop().map_or(self.plays.len() as u32, |free| free.0);
+                    self.start_play(lane, now);
+                }
+                Some(_) => return,
+                None => break,
+            }
+        }
+        let Some(warmup) = &mut self.warmup else { return };
         if self.counts.in_flight == 0 && !warmup.is_priming() {
             warmup.is_over = true;
             actions.push(Action::WarmedUp);
         } else if warmup.grace_end().is_some_and(|end| now >= end) {
             self.give_up(Abort::WarmupTimedOut);
         }
+    }
+
+    /// The warm-up's next arrival, if the warm-up and a lane could take it.
+    fn next_warmup_arrival(&mut self) -> Option<Duration> {
+        let has_room = self.has_room();
+        let arrival = *self.warmup_arrivals.as_mut()?.peek()?;
+        (has_room && self.warmup.as_ref()?.takes_turn_at(arrival)).then_some(arrival)
+    }
+
+    fn has_room(&self) -> bool {
+        self.plays.len() < self.rules.lanes as usize
+            && self.counts.in_flight + self.counts.admitted < self.max_in_flight
     }
 
     /// In an open loop every measured play has an arrival, so those of the warm-up end here.
@@ -290,6 +368,8 @@ impl<'a> Scheduler<'a> {
         }
         self.pending.extend(std::mem::take(&mut self.plays).into_keys().map(Action::Retire));
         self.counts.warmup_plays = self.next_play;
+        self.free_lanes.clear();
+        self.warmup_arrivals = None;
     }
 
     /// Streams keep their recorded distances, and the earliest that is free leaves at once.
@@ -332,7 +412,11 @@ impl<'a> Scheduler<'a> {
     }
 
     fn free_lane(&mut self, lane: u32, at: Duration) {
-        if self.arrivals.is_some() && self.warmup.is_none() {
+        let awaits_arrival = match self.warmup {
+            Some(_) => self.has_paced_warmup,
+            None => self.arrivals.is_some(),
+        };
+        if awaits_arrival {
             self.free_lanes.push((lane, at));
         } else if self.stage == Stage::Sending && self.next_play < self.play_limit() {
             self.start_play(lane, at);
@@ -350,7 +434,7 @@ impl<'a> Scheduler<'a> {
 
     /// The next arrival, if a lane could take it.
     fn next_arrival(&mut self) -> Option<Duration> {
-        let has_room = self.plays.len() < self.rules.lanes as usize;
+        let has_room = self.has_room();
         self.arrivals
             .as_mut()?
             .peek()
@@ -364,7 +448,9 @@ impl<'a> Scheduler<'a> {
         {
             self.arrivals.iter_mut().for_each(|arrivals| _ = arrivals.next());
             let (lane, freed) = self.free_lanes.pop().unwrap_or((self.plays.len() as u32, arrival));
-            self.start_play(lane, arrival.max(freed)).queued = freed.saturating_sub(arrival);
+            let play = self.start_play(lane, arrival.max(freed));
+            (play.queued, play.arrived) = (freed.saturating_sub(arrival), Some(arrival));
+            self.counts.admitted += 1;
         }
         if self.arrivals.as_mut().is_some_and(|arrivals| arrivals.peek().is_none()) {
             self.rules.limits.plays = Some(self.next_play - self.counts.warmup_plays);
@@ -410,6 +496,7 @@ impl<'a> Scheduler<'a> {
                 due,
                 queued: std::mem::take(&mut play.queued),
             });
+            self.counts.admitted -= u64::from(play.arrived.take().is_some());
             play.sent(request.node, self.rules.lead, |node| {
                 actions.push(Action::Prepare(RequestId { node, ..request }));
             });

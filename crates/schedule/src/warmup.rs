@@ -14,7 +14,7 @@ pub(crate) struct WarmupState {
     turns_began: Option<Duration>,
     /// Requests that wait for nothing. What the quotas leave of them opens the measurement.
     ready: VecDeque<(u64, u32)>,
-    sent_by_lane: Vec<u32>,
+    sent_by_lane: BTreeMap<u32, u32>,
     sent_turns: u64,
     last_sent: Option<Duration>,
     pub is_over: bool,
@@ -44,7 +44,7 @@ impl WarmupState {
             primers,
             turns_began: None,
             ready: ready.collect(),
-            sent_by_lane: vec![0; plays.len()],
+            sent_by_lane: BTreeMap::new(),
             sent_turns: 0,
             last_sent: None,
             is_over: false,
@@ -54,6 +54,14 @@ impl WarmupState {
     fn has_turns(&self) -> bool {
         let Warmup { requests_per_lane, requests, duration, .. } = self.rules;
         requests_per_lane.is_some() || requests.is_some() || duration.is_some()
+    }
+
+    /// Whether its count and its time leave room for a request.
+    pub fn takes_turn_at(&self, at: Duration) -> bool {
+        let began = self.turns_began.unwrap_or_default();
+        self.has_turns()
+            && self.rules.requests.is_none_or(|quota| self.sent_turns < quota)
+            && self.rules.duration.is_none_or(|duration| at < began + duration)
     }
 
     pub fn is_needed(&self) -> bool {
@@ -93,25 +101,23 @@ impl WarmupState {
             });
             self.last_sent = Some(due);
         }
-        while let Some(began) = self.turns_began
+        while self.turns_began.is_some()
             && let Some((number, node)) = self.ready.pop_front()
         {
             let Some(play) = plays.get_mut(&number).filter(|play| !play.is_sent(node)) else {
                 continue;
             };
-            let sent_by_lane = self.sent_by_lane[play.lane as usize];
-            let has_room = self.has_turns()
+            let sent_by_lane = self.sent_by_lane.get(&play.lane).copied().unwrap_or(0);
+            if self.takes_turn_at(now)
                 && self.rules.requests_per_lane.is_none_or(|quota| sent_by_lane < quota)
-                && self.rules.requests.is_none_or(|quota| self.sent_turns < quota)
-                && self.rules.duration.is_none_or(|duration| now < began + duration);
-            if has_room {
+            {
                 actions.push(Action::Send {
                     request: id(number, node),
                     lane: play.lane,
                     due: now,
                     queued: Duration::ZERO,
                 });
-                self.sent_by_lane[play.lane as usize] += 1;
+                self.sent_by_lane.insert(play.lane, sent_by_lane + 1);
                 (self.sent_turns, self.last_sent) = (self.sent_turns + 1, Some(now));
                 play.sent(node, Duration::ZERO, |_| {});
                 play.settle(node, Anchor::Sent, now, |node, _| {

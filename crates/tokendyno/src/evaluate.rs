@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -9,10 +10,10 @@ use tokendyno_eval::{Answer, Definition, EvalFolder, Graded, Paper, Protocol, Qu
 use tokendyno_plan::{PromptFile, PromptFormat, Workload};
 use tokendyno_record::{Cause, Ending, RunDirectory};
 use tokendyno_report::counted;
+use tokendyno_wire::backoff;
 
-use crate::measure::{self, Measured};
 use crate::preflight::{self, Loaded, Order, Ready};
-use crate::{output, signals};
+use crate::{measure, output, signals};
 
 pub struct Evaluation {
     pub task: Task,
@@ -78,7 +79,7 @@ impl Evaluation {
             let earlier = folder.grade()?;
             self.check_same(&earlier, &definition)?;
             definition.began = earlier.definition.began;
-            pending = open_questions(earlier.answers, |_| true);
+            pending = open_questions(earlier.answers);
             output::status(&format!(
                 "Resuming, with {} left.",
                 counted(pending.len() as u64, "question")
@@ -88,36 +89,55 @@ impl Evaluation {
             output::forget_other_results(out, "")?;
         }
         folder.write_definition(&definition)?;
+        let asked = self.ask(&folder, pending, checked, loaded);
+        if folder.attempts().next().is_none() {
+            return Err(asked.err().unwrap_or_else(|| anyhow::anyhow!("no question was asked")));
+        }
+        // The answers so far are worth their score, whatever stopped the rest.
+        let mut graded = folder.grade()?;
+        if let Err(error) = asked.and(folder.write_grades(&graded)) {
+            output::error(&error);
+            graded.scores.reasons.insert(0, format!("{error:#}"));
+            graded.scores.passed = false;
+        }
+        Ok(graded)
+    }
+
+    fn ask(
+        &self,
+        folder: &EvalFolder,
+        mut pending: Vec<Question>,
+        checked: &Ready,
+        loaded: &mut Loaded,
+    ) -> Result<()> {
         for round in 0..self.tries() {
             if pending.is_empty() || signals::have_come() {
                 break;
-            }
-            if round > 0 {
-                output::status(&format!(
-                    "Asking {} again, after failed requests.",
-                    counted(pending.len() as u64, "question")
-                ));
             }
             let (place, file) = folder.next_attempt(&pending)?;
             let order = Order {
                 announces: round == 0 && self.order.announces,
                 ..self.order_for(&place, &file)
             };
-            let Measured { run, trouble } =
+            let measured =
                 measure::measure(&order, preflight::prepare_again(&order, checked, loaded)?)?;
-            trouble.iter().for_each(output::error);
-            let goes_on =
-                output::summarize(&run)?.ending == Some(Ending::Completed) && trouble.is_none();
-            pending = open_questions(folder.answers()?, |answer| {
-                goes_on && self.is_worth_repeating(answer)
-            });
+            let ending = measured.summarize()?.ending;
+            measured.trouble.map_or(Ok(()), Err)?;
+            let mut answers = folder.answers()?;
+            answers.retain(|answer| is_open(answer) && self.is_worth_repeating(answer));
+            let goes_on = ending == Some(Ending::Completed)
+                && round + 1 < self.tries()
+                && !answers.is_empty();
+            if !goes_on || !wait_to_ask_again(&answers, round) {
+                break;
+            }
+            pending = open_questions(answers);
         }
-        let graded = folder.grade()?;
-        folder.write_grades(&graded).map(|()| graded)
+        Ok(())
     }
 
     /// As often as the protocol's own tool tries.
-    fn tries(&self) -> u32 {
+    fn tries(&self) -> usize {
         match self.task.protocol {
             Protocol::Aisbench => 2,
             Protocol::Tokendyno | Protocol::LmEval => 3,
@@ -171,9 +191,27 @@ impl Evaluation {
     }
 }
 
-fn open_questions(answers: Vec<Answer>, is_wanted: impl Fn(&Answer) -> bool) -> Vec<Question> {
-    let open = answers.into_iter().filter(|answer| {
-        (answer.record.is_none() || answer.failure().is_some()) && is_wanted(answer)
-    });
-    open.map(|answer| answer.question).collect()
+fn is_open(answer: &Answer) -> bool {
+    answer.record.is_none() || answer.failure().is_some()
+}
+
+fn open_questions(answers: Vec<Answer>) -> Vec<Question> {
+    answers.into_iter().filter(is_open).map(|answer| answer.question).collect()
+}
+
+/// Waits as long as the server asked, and returns whether to go on.
+fn wait_to_ask_again(failed: &[Answer], earlier_pauses: usize) -> bool {
+    let asked =
+        failed.iter().filter_map(|answer| answer.record.as_ref()?.reply.retry_after_ms).max();
+    let asked = asked.map(|wait| Duration::from_millis(wait.into()));
+    let questions = counted(failed.len() as u64, "question");
+    if let Some(limit) = backoff::rate_limit(asked) {
+        output::status(&format!("Not asking {questions} again now: {limit}."));
+        return false;
+    }
+    let pause = backoff::pause(earlier_pauses, asked);
+    output::status(&format!(
+        "Asking {questions} again, after failed requests and a pause of {pause:?}."
+    ));
+    signals::sleep(pause)
 }

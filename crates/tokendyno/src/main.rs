@@ -5,6 +5,7 @@ mod evaluate;
 mod gate;
 mod measure;
 mod output;
+mod pacing;
 mod preflight;
 mod profiler;
 mod ranks;
@@ -160,7 +161,12 @@ fn main() -> ExitCode {
     };
     let exit = result.unwrap_or_else(|error| {
         output::error(&error);
-        Exit::Refused
+        match (signals::have_come(), measure::has_sent_load()) {
+            (true, _) => Exit::Interrupted,
+            (_, true) => Exit::Failed,
+            (_, false) => Exit::Refused,
+        }
     });
+    let exit = if exit == Exit::Passed && output::result_is_lost() { Exit::Failed } else { exit };
     ExitCode::from(exit as u8)
 }

@@ -1,14 +1,20 @@
 //! One measurement, from a checked order to its run directory.
 
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use anyhow::Result;
-use tokendyno_engine::{Endpoint, LEAD, Options, Timeouts};
-use tokendyno_plan::{Pacing, Plan, Seconds};
-use tokendyno_record::RunDirectory;
+use tokendyno_analysis::Summary;
+use tokendyno_engine::{Endpoint, Options, Timeouts};
+use tokendyno_plan::{Plan, Seconds};
+use tokendyno_record::{Ending, RunDirectory};
 use tokendyno_report::{Snapshot, printable};
-use tokendyno_schedule::{Arrivals, IdleCaps, Limits, Plays, Rules, Scheduler, Warmup};
+use tokendyno_schedule::Plays;
 use tokendyno_scrape::Scraper;
 use tokendyno_workload::Playbook;
 
@@ -18,7 +24,9 @@ use crate::ranks::{OwnPlays, Share};
 use crate::recorder::Recorder;
 use crate::requests::PlannedRequests;
 use crate::watch::{MAX_UNWRITTEN_RECORDS, Relay, Shared, Watch};
-use crate::{output, signals};
+use crate::{PROCESS_START, output, pacing, signals};
+
+static HAS_SENT_LOAD: AtomicBool = AtomicBool::new(false);
 
 pub struct Measured {
     pub run: RunDirectory,
@@ -26,9 +34,28 @@ pub struct Measured {
     pub trouble: Option<anyhow::Error>,
 }
 
+impl Measured {
+    /// Derives the summary, and stores it with its report. A run with trouble never passes.
+    pub fn summarize(&self) -> Result<Summary> {
+        let mut summary = tokendyno_analysis::summarize(&self.run)?;
+        if let Some(trouble) =
+            self.trouble.as_ref().filter(|_| summary.ending != Some(Ending::WriteFailed))
+        {
+            summary.verdict.fail(format!("{trouble:#}"));
+        }
+        output::store(&self.run, &summary, None)?;
+        Ok(summary)
+    }
+}
+
+/// Once this process has, no error is a refusal any more.
+pub fn has_sent_load() -> bool {
+    HAS_SENT_LOAD.load(Relaxed)
+}
+
 /// An error is a refusal: nothing was sent.
 pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
-    let Ready { stored, playbook, endpoints } = ready;
+    let Ready { stored, playbook, endpoints, began, .. } = ready;
     let (share, first_play) = (
         order.meeting.as_ref().map_or(Share::WHOLE, |own| own.share),
         playbook.first_measured_play(),
@@ -38,8 +65,10 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
     signals::catch()?;
     // What preflight used would otherwise stay resident.
     mimalloc::collect(true);
+    let knows_peak_memory = began.is_none() || tokendyno_os::reset_peak_memory();
     let shared = Shared::new(Arc::clone(&order.abandoned));
     let (run, writer) = RunDirectory::create(&order.out, order.overwrite, &stored)?;
+    let reserve = reserve_room(run.path());
     let place = printable(&order.out.to_string_lossy());
     if order.announces {
         output::status(&format!("{}{:<12}{place}\n", output::checked_plan(&stored), "Writing to"));
@@ -62,14 +91,18 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
             save_replies: plan.client.save_replies,
             totals: Snapshot { is_warming_up: true, ..Snapshot::default() },
             records: 0,
+            written: 0,
             rolling: Default::default(),
         },
         duration: plan.stop.duration.map(Seconds::get),
         expected_requests: expected_requests(&stored.plan, &playbook)
             .map(|all| all / u64::from(share.size)),
         io_threads: options.io_threads,
+        began: began.unwrap_or(*PROCESS_START),
+        knows_peak_memory,
         facts: None,
     };
+    HAS_SENT_LOAD.store(true, Relaxed);
     let result = thread::scope(|scope| {
         let mut relay = Relay {
             shared: &shared,
@@ -80,16 +113,28 @@ pub fn measure(order: &Order, ready: Ready) -> Result<Measured> {
             watcher: thread::current(),
         };
         let (options, scheduler, requests) =
-            (&options, scheduler(plan, &stored.plan, &plays), &requests);
+            (&options, pacing::scheduler(plan, &stored.plan, &plays), &requests);
         let engine =
             scope.spawn(move || tokendyno_engine::run(options, scheduler, requests, &mut relay));
         let watched = watch.until_over(records, order.progress);
         let finished = engine.join().expect("the engine does not panic");
-        watched.and_then(|()| watch.write_end(&finished?))
+        drop(reserve);
+        let has_write_failed =
+            watched.as_ref().is_err_and(|error| error.is::<tokendyno_record::Error>());
+        let ended = finished
+            .map_err(Into::into)
+            .and_then(|finished| watch.write_end(&finished, has_write_failed));
+        watched.and(ended)
     });
     profiler.stop();
     let scraped = scraper.map_or(Ok(()), |scraper| scraper.finish(plan.scraping.settle.get()));
     Ok(Measured { trouble: result.and(scraped.map_err(Into::into)).err(), run })
+}
+
+/// A file without a name, whose room is enough to record the run's end on a disk that has filled.
+fn reserve_room(folder: &Path) -> Option<File> {
+    let mut file = tempfile::tempfile_in(folder).ok()?;
+    file.write_all(&[0; 32 * 1024]).ok().map(|()| file)
 }
 
 fn engine_options(plan: &Plan, endpoints: Vec<Endpoint>) -> Options {
@@ -104,52 +149,6 @@ fn engine_options(plan: &Plan, endpoints: Vec<Endpoint>) -> Options {
         backs_off: !plan.is_open_loop(),
         overflow_phrases: plan.client.overflow_phrases.clone(),
     }
-}
-
-/// Arrivals are those of the `whole` plan, of which each rank takes its own.
-fn scheduler<'a>(
-    plan: &Plan,
-    whole: &Plan,
-    plays @ &OwnPlays(playbook, share): &'a OwnPlays,
-) -> Scheduler<'a> {
-    let arrivals: Arrivals = match whole.pacing {
-        Pacing::ClosedLoop { .. } => return Scheduler::new(plays, rules(plan)),
-        Pacing::Timestamps { .. } => Box::new(playbook.arrivals().into_iter()),
-        Pacing::Rate(rate) => Box::new(tokendyno_workload::arrivals(rate, whole.stop, whole.seed)),
-    };
-    let own = arrivals
-        .zip(playbook.first_measured_play()..)
-        .filter_map(move |(time, play)| share.has(play).then_some(time));
-    Scheduler::with_arrivals(plays, rules(plan), Box::new(own))
-}
-
-fn rules(plan: &Plan) -> Rules {
-    let replay = plan.workload.replay();
-    let idle_caps = replay.map(|replay| IdleCaps {
-        // Skipping idle time would raise a rate.
-        system: replay
-            .system_idle_cap
-            .map(Seconds::get)
-            .filter(|_| !matches!(plan.pacing, Pacing::Rate(_))),
-        play: replay.trace_idle_cap.map(Seconds::get),
-    });
-    let limits = Limits {
-        duration: plan.stop.duration.map(Seconds::get),
-        grace: plan.stop.grace.get(),
-        requests: plan.stop.requests.map(u64::from),
-        plays: plan.stop.plays.map(u64::from),
-        failure_share: plan.stop.failure_share,
-    };
-    let warmup = Warmup {
-        requests_per_lane: plan.warmup.requests_per_lane.map(u32::from),
-        requests: plan.warmup.requests.map(u64::from),
-        duration: plan.warmup.duration.map(Seconds::get),
-        grace: plan.warmup.grace.map(Seconds::get),
-        roots_must_succeed: replay.is_some() && !plan.is_open_loop(),
-        burst: replay.is_some_and(|replay| replay.burst_starts),
-    };
-    let (lanes, idle_caps) = (plan.lanes().unwrap_or(u32::MAX), idle_caps.unwrap_or_default());
-    Rules { lanes, warmup, limits, idle_caps, lead: LEAD }
 }
 
 fn expected_requests(plan: &Plan, playbook: &Playbook) -> Option<u64> {

@@ -1,7 +1,9 @@
 //! Results go to standard output, and all else to standard error. A closed pipe ends neither.
 
-use std::io::{Write, stderr, stdout};
+use std::io::{ErrorKind, Write, stderr, stdout};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokendyno_analysis::Summary;
 use tokendyno_eval::Scores;
@@ -11,8 +13,22 @@ use tokendyno_report::{describe_plan, printable, render_checklist, render_summar
 use crate::Exit;
 use crate::preflight::Checklist;
 
+static RESULT_IS_LOST: AtomicBool = AtomicBool::new(false);
+
 pub fn result(text: &str) {
-    let _ = stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush());
+    if let Err(error) = stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush())
+        && error.kind() != ErrorKind::BrokenPipe
+        && !RESULT_IS_LOST.swap(true, Relaxed)
+    {
+        status(&format!(
+            "error: cannot write the result to standard output: {error}; send it elsewhere"
+        ));
+    }
+}
+
+/// Whether standard output failed, so that a script must not take what it got for the result.
+pub fn result_is_lost() -> bool {
+    RESULT_IS_LOST.load(Relaxed)
 }
 
 pub fn status(text: &str) {
@@ -40,12 +56,20 @@ pub fn summarize(run: &RunDirectory) -> anyhow::Result<Summary> {
 /// Figures that cannot be stored are still worth printing.
 pub fn store(run: &RunDirectory, summary: &Summary, scores: Option<&Scores>) -> anyhow::Result<()> {
     let page = tokendyno_report::run_page(&run.plan()?, summary, scores, run.path());
-    if let Err(error) =
-        run.write_summary(summary).map_err(Into::into).and_then(|()| page.write(run.path()))
-    {
-        status(&format!("warning: {error:#}; `tokendyno report` rebuilds it from the records"));
-    }
+    warn_if_unstored(
+        run.write_summary(summary).map_err(Into::into).and_then(|()| page.write(run.path())),
+    );
     Ok(())
+}
+
+/// For files that `report` can make again.
+pub fn warn_if_unstored<T>(written: anyhow::Result<T>) -> Option<T> {
+    let warn = |error: anyhow::Error| {
+        status(&printable(&format!(
+            "warning: {error:#}; `tokendyno report` rebuilds it from the records"
+        )))
+    };
+    written.map_err(warn).ok()
 }
 
 pub fn print(run: &RunDirectory, summary: &Summary, as_json: bool) -> anyhow::Result<()> {

@@ -14,7 +14,10 @@ pub struct Recorder<'a> {
     pub secrets: &'a Secrets,
     pub save_replies: bool,
     pub totals: Snapshot,
+    /// Of the warm-up, or else of the measurement.
     pub records: u64,
+    /// Of both.
+    pub written: u64,
     pub rolling: Rolling,
 }
 
@@ -28,7 +31,7 @@ impl Recorder<'_> {
         if self.totals.is_warming_up && record.request.phase == Phase::Profiling {
             self.begin_measuring();
         }
-        self.records += 1;
+        (self.records, self.written) = (self.records + 1, self.written + 1);
         self.rolling.add(&record);
         match &mut record.outcome {
             Outcome::Succeeded => self.totals.succeeded += 1,
@@ -63,14 +66,12 @@ impl Recorder<'_> {
         if self.secrets.is_empty() {
             return;
         }
-        let message = match outcome {
-            Outcome::Failed(failure) => Some(&mut failure.message),
-            _ => None,
-        };
-        let reply_text = reply.text.iter_mut().flat_map(|text| text.parts_mut());
-        reply_text.for_each(|text| *text = self.secrets.redact_output(text));
-        for text in message.into_iter().chain(&mut reply.finish_reason) {
-            *text = self.secrets.redact(text);
+        if let Outcome::Failed(failure) = outcome {
+            failure.message = self.secrets.redact(&failure.message);
         }
+        let output = reply.text.iter_mut().flat_map(|text| text.parts_mut());
+        output
+            .chain(&mut reply.finish_reason)
+            .for_each(|text| *text = self.secrets.redact_output(text));
     }
 }

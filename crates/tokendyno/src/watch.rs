@@ -9,11 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 use tokendyno_engine::{Finished, Observer};
-use tokendyno_record::{Record, RunDirectory, RunEnd, RunFacts};
+use tokendyno_record::{Ending, Record, RunDirectory, RunEnd, RunFacts};
 use tokendyno_report::{Progress, ProgressDisplay, Snapshot};
 use tokendyno_scrape::Scraper;
 
-use crate::PROCESS_START;
 use crate::profiler::Profiler;
 use crate::ranks::{Meeting, Stage};
 use crate::recorder::Recorder;
@@ -109,6 +108,9 @@ pub struct Watch<'a> {
     pub duration: Option<Duration>,
     pub expected_requests: Option<u64>,
     pub io_threads: u32,
+    /// When the preparation of this run began.
+    pub began: Instant,
+    pub knows_peak_memory: bool,
     pub facts: Option<RunFacts>,
 }
 
@@ -170,7 +172,7 @@ impl Watch<'_> {
         if self.facts.as_ref().is_none_or(|facts| facts.measuring_ns != measuring_ns) {
             let facts = self.facts.get_or_insert_with(|| RunFacts {
                 started_at: (jiff::Timestamp::now() - start.elapsed()).to_string(),
-                startup_ns: (start - *PROCESS_START).as_nanos() as u64,
+                startup_ns: (start - self.began).as_nanos() as u64,
                 io_threads: self.io_threads,
                 measuring_ns,
                 end: None,
@@ -181,19 +183,22 @@ impl Watch<'_> {
         Ok(())
     }
 
-    pub fn write_end(&mut self, finished: &Finished) -> Result<()> {
-        let (Some(facts), Some(&(start, cpu_before))) = (&mut self.facts, self.shared.start.get())
-        else {
-            return Ok(());
-        };
+    pub fn write_end(&mut self, finished: &Finished, has_write_failed: bool) -> Result<()> {
+        let Some(&(start, cpu_before)) = self.shared.start.get() else { return Ok(()) };
+        self.write_start(start)?;
+        let Some(facts) = &mut self.facts else { return Ok(()) };
         let (usage, nanos) =
             (tokendyno_os::resource_usage()?, |time: Duration| time.as_nanos() as u64);
         facts.end = Some(RunEnd {
-            ending: finished.ending,
+            ending: if has_write_failed { Ending::WriteFailed } else { finished.ending },
             elapsed_ns: nanos(finished.at - start),
             cpu_ns: nanos(usage.cpu - cpu_before),
             io_thread_cpu_ns: finished.busiest_io_thread_cpu.map(nanos),
-            peak_memory_bytes: usage.peak_memory_bytes,
+            peak_memory_bytes: if self.knows_peak_memory { usage.peak_memory_bytes } else { 0 },
+            records: (!has_write_failed).then_some(self.recorder.written),
+            sending_ended_ns: Some(nanos(finished.unsent.sending_ended)),
+            unsent: Some(finished.unsent.arrivals),
+            timer_lag: Some(finished.timer_lag),
         });
         Ok(self.run.write_facts(facts)?)
     }

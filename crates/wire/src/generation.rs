@@ -1,11 +1,15 @@
 //! Gathers a reply's events into its timeline, text, usage and outcome.
 
+use tokendyno_plan::Api;
 use tokendyno_record::{Cause, Chunk, ChunkKind, Failure, Outcome, Reply, ReplyText, Usage};
 
 use crate::envelope::Envelope;
 use crate::failure;
 use crate::openai::{Payload, text_of};
 use crate::typed::{self, Told};
+
+/// What a chunk adds to a timeline, at most.
+const BYTES_PER_CHUNK: usize = 24;
 
 #[derive(Default)]
 pub(crate) struct Generation {
@@ -18,6 +22,9 @@ pub(crate) struct Generation {
     lost_count: bool,
     failure: Option<Failure>,
     saw_done: bool,
+    chunks: usize,
+    /// Only of the APIs whose events have a type.
+    api: Option<Api>,
     /// When `[DONE]` or an error arrived. Later events are ignored.
     settled_ns: Option<u64>,
 }
@@ -29,6 +36,27 @@ impl Generation {
 
     pub fn last_token_ns(&self) -> Option<u64> {
         self.has_output.then_some(self.last_chunk_ns)
+    }
+
+    /// About how much memory its text and timeline take.
+    pub fn held_bytes(&self) -> usize {
+        let ReplyText { reasoning, answer, tool_calls } = &self.text;
+        reasoning.len() + answer.len() + tool_calls.len() + self.chunks * BYTES_PER_CHUNK
+    }
+
+    pub fn forget_text(&mut self) {
+        self.text = ReplyText::default();
+    }
+
+    /// llama.cpp's Responses API calls a reply complete even where the cap cut it.
+    pub fn note_cap(&mut self, max_tokens: u32) {
+        let is_at_cap = max_tokens > 0 && self.reply.usage.output == Some(max_tokens);
+        if self.api == Some(Api::Responses)
+            && is_at_cap
+            && self.reply.finish_reason.as_deref() == Some("stop")
+        {
+            self.reply.finish_reason = Some("length".into());
+        }
     }
 
     #[inline]
@@ -43,6 +71,7 @@ impl Generation {
             // Dynamo repeats output in named events.
             _ => return,
         }
+        self.chunks += 1;
         if let Some((kind, text)) = self.envelope.open(data) {
             self.append(kind, &text);
             (self.lost_count, self.last_chunk_ns) = (true, at_ns);
@@ -95,6 +124,10 @@ impl Generation {
             (.., None) if !self.saw_done => {
                 failed(Cause::Truncated, "the stream ended with no finish reason and no [DONE]")
             }
+            (.., None) if self.api == Some(Api::Messages) => failed(
+                Cause::ServerError,
+                "the reply ended with no stop reason, as it does when the server aborts it",
+            ),
             _ => Outcome::Succeeded,
         };
         // Some gateways fill usage with zeros when they have none.
@@ -125,10 +158,10 @@ impl Generation {
         let choices = payload.choices.as_deref().unwrap_or_default();
         let (mut outputs, mut last_output) = (0, None);
         for choice in choices {
-            for (kind, raw) in choice.outputs() {
+            choice.each_output(|kind, raw| {
                 self.append(kind, &text_of(raw));
                 (outputs, last_output) = (outputs + 1, Some((kind, raw)));
-            }
+            });
             if let Some(reason) = choice.finish_reason.as_ref().filter(|reason| !reason.is_empty())
             {
                 self.reply.finish_reason = Some(reason.clone());
@@ -153,6 +186,7 @@ impl Generation {
             self.fail(failure::from_server(None, error.to_string().as_bytes()), at_ns);
             return None;
         }
+        self.api = told.api.or(self.api);
         told.outputs.iter().for_each(|(kind, text)| self.append(*kind, text));
         self.reply.finish_reason =
             told.finish_reason.map(Into::into).or(self.reply.finish_reason.take());

@@ -1,16 +1,20 @@
 //! Decodes one HTTP/1.1 response, with a chunked, sized or until-close body.
 
-use crate::Malformed;
+use std::time::SystemTime;
+
+use crate::{Malformed, backoff};
 
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const MAX_HEADERS: usize = 128;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Head {
     pub status: u16,
     pub keep_alive: bool,
     pub location: Option<String>,
     pub retry_after_ms: Option<u32>,
+    /// How the body is compressed, if it is.
+    pub coding: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -154,16 +158,23 @@ fn interpret(response: &httparse::Response) -> Result<(Head, State), Malformed> 
     let keep_alive = state != State::UntilClose
         && !lists("connection", "close")
         && (response.version == Some(1) || lists("connection", "keep-alive"));
-    let number = |name| values(name).next()?.parse::<f64>().ok();
-    let retry_after_ms = number("retry-after-ms")
-        .or(number("retry-after").map(|seconds| seconds * 1e3))
-        .map(|wait| wait as u32);
+    let asked = (status >= 400)
+        .then(|| backoff::asked_wait(|name| values(name).next(), SystemTime::now))
+        .flatten();
+    let retry_after_ms = asked.map(|wait| wait.as_millis().try_into().unwrap_or(u32::MAX));
+    let coding = values("content-encoding").chain(values("transfer-encoding")).find_map(|value| {
+        let is_plain = |name: &&str| {
+            ["", "identity", "chunked"].iter().any(|plain| name.eq_ignore_ascii_case(plain))
+        };
+        value.split(',').map(str::trim).find(|name| !is_plain(name)).map(String::from)
+    });
     Ok((
         Head {
             status,
             keep_alive,
             location: values("location").next().map(Into::into),
             retry_after_ms,
+            coding,
         },
         state,
     ))
@@ -236,7 +247,7 @@ mod tests {
         ] {
             for split in 0..response.len() {
                 let (first, second) = response.as_bytes().split_at(split);
-                let head = Head { status: 200, keep_alive, location: None, retry_after_ms: None };
+                let head = Head { status: 200, keep_alive, ..Head::default() };
                 assert_eq!(decode(&[first, second]), Ok((Some(head), b"hello".to_vec(), done)));
             }
         }

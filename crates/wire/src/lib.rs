@@ -1,6 +1,7 @@
 //! HTTP/1.1, server-sent events and each API's JSON. Bytes and their arrival time go in, and facts
 //! come out. Nothing here does I/O, so every decoder can be fed every split of its input.
 
+pub mod backoff;
 mod envelope;
 mod failure;
 mod generation;
@@ -14,7 +15,7 @@ mod sse;
 mod typed;
 
 pub use reply::{Progress, ReplyDecoder};
-pub use request::{HttpRequest, Particulars, RequestWriter};
+pub use request::{CAP_FIELDS, HttpRequest, Particulars, RequestWriter, cap_in};
 
 /// Bytes that break a protocol or a limit.
 #[derive(Debug, PartialEq)]

@@ -45,6 +45,17 @@ struct Message<'a> {
     tool_calls: Option<Vec<ToolCall<'a>>>,
 }
 
+/// An item of content that comes as a list.
+#[derive(Deserialize)]
+struct Part<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<Cow<'a, str>>,
+    #[serde(borrow, alias = "refusal")]
+    text: Option<&'a RawValue>,
+    #[serde(borrow, alias = "reasoning")]
+    thinking: Option<&'a RawValue>,
+}
+
 #[derive(Deserialize)]
 struct ToolCall<'a> {
     #[serde(borrow)]
@@ -63,6 +74,7 @@ struct Function<'a> {
 struct UsageFields {
     prompt_tokens: Option<u32>,
     completion_tokens: Option<u32>,
+    total_tokens: Option<u32>,
     prompt_tokens_details: Option<Details>,
     completion_tokens_details: Option<Details>,
     /// SGLang's spelling.
@@ -90,34 +102,76 @@ impl Payload<'_> {
         let usage = self.usage.as_ref()?;
         let reasoning =
             usage.completion_tokens_details.and_then(|details| details.reasoning_tokens);
-        Some(Usage {
+        let reported = Usage {
             input: usage.prompt_tokens,
             output: usage.completion_tokens,
             cached: usage.prompt_tokens_details.and_then(|details| details.cached_tokens),
             reasoning: reasoning.or(usage.reasoning_tokens),
-        })
+        };
+        Some(with_reasoning_in_output(reported, usage.total_tokens))
     }
 }
 
+/// Some gateways count reasoning beside the output and not within it, which the total shows.
+pub(crate) fn with_reasoning_in_output(usage: Usage, total: Option<u32>) -> Usage {
+    let (Some(output), Some(reasoning)) = (usage.output, usage.reasoning) else { return usage };
+    let both = output.saturating_add(reasoning);
+    let is_apart = match total.zip(usage.input) {
+        Some((total, input)) => total >= input.saturating_add(both),
+        None => reasoning > output,
+    };
+    Usage { output: Some(if is_apart { both } else { output }), ..usage }
+}
+
 impl<'a> Choice<'a> {
-    /// Each piece of output that is not empty, as raw JSON: reasoning, answer, then tool calls.
-    pub fn outputs(&self) -> impl Iterator<Item = (ChunkKind, &'a str)> {
-        let filled =
-            |value: Option<&'a RawValue>| value.map(RawValue::get).filter(|raw| *raw != "\"\"");
+    /// Gives each piece of output that is not empty, as raw JSON: reasoning, answer, then tool calls.
+    pub fn each_output(&self, mut on_output: impl FnMut(ChunkKind, &'a str)) {
         let message = self.delta.as_ref().or(self.message.as_ref());
         // Some vLLM releases send the same reasoning under both keys.
-        let reasoning =
-            message.and_then(|own| filled(own.reasoning).or(filled(own.reasoning_content)));
-        let answer = message.and_then(|own| filled(own.content).or(filled(own.refusal)));
-        let calls = message.into_iter().flat_map(|own| own.tool_calls.iter().flatten());
-        let calls = calls
+        let reasoning = message
+            .and_then(|message| filled(message.reasoning).or(filled(message.reasoning_content)));
+        let answer =
+            message.and_then(|message| filled(message.content).or(filled(message.refusal)));
+        each_text(ChunkKind::Reasoning, reasoning, 0, &mut on_output);
+        each_text(ChunkKind::Answer, answer.or(filled(self.text)), 0, &mut on_output);
+        let calls = message.into_iter().flat_map(|message| message.tool_calls.iter().flatten());
+        calls
             .filter_map(|call| call.function.as_ref())
-            .flat_map(move |function| [filled(function.name), filled(function.arguments)])
-            .map(|raw| (ChunkKind::ToolCall, raw));
-        [(ChunkKind::Reasoning, reasoning), (ChunkKind::Answer, answer.or(filled(self.text)))]
-            .into_iter()
-            .chain(calls)
-            .filter_map(|(kind, raw)| Some((kind, raw?)))
+            .flat_map(|function| [filled(function.name), filled(function.arguments)])
+            .flatten()
+            .for_each(|raw| on_output(ChunkKind::ToolCall, raw));
+    }
+}
+
+fn filled(value: Option<&RawValue>) -> Option<&str> {
+    value.map(RawValue::get).filter(|raw| *raw != "\"\"")
+}
+
+/// Content is a string, or a list of parts, in which thinking may again be a list.
+fn each_text<'a>(
+    kind: ChunkKind,
+    content: Option<&'a str>,
+    depth: u32,
+    on_output: &mut impl FnMut(ChunkKind, &'a str),
+) {
+    const MAX_DEPTH: u32 = 6;
+    let Some(raw) = content.filter(|_| depth < MAX_DEPTH) else { return };
+    if raw.starts_with('[') {
+        for item in serde_json::from_str::<Vec<&RawValue>>(raw).unwrap_or_default() {
+            each_text(kind, filled(Some(item)), depth + 1, on_output);
+        }
+    } else if raw.starts_with('"') {
+        on_output(kind, raw);
+    } else if let Ok(part) = serde_json::from_str::<Part>(raw) {
+        let is_thought =
+            matches!(part.kind.as_deref(), Some("thinking" | "reasoning" | "reasoning_text"));
+        each_text(ChunkKind::Reasoning, filled(part.thinking), depth + 1, on_output);
+        each_text(
+            if is_thought { ChunkKind::Reasoning } else { kind },
+            filled(part.text),
+            depth + 1,
+            on_output,
+        );
     }
 }
 

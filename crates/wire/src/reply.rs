@@ -7,8 +7,15 @@ use crate::{Malformed, failure};
 
 const MAX_ERROR_BYTES: usize = 64 * 1024;
 const MAX_WHOLE_REPLY_BYTES: usize = 64 << 20;
-/// About four million chunks. It bounds what an endless stream can make us hold.
+/// About four million chunks. It ends a stream that goes on without output.
 const MAX_REPLY_BYTES: u64 = 1 << 30;
+/// The text and the timeline of a reply without a cap: over two million tokens.
+const MAX_UNCAPPED_BYTES: usize = 64 << 20;
+/// A reply may pass its cap by this much before it counts as endless.
+const SPARE_BYTES: usize = 2 << 20;
+const BYTES_PER_TOKEN: usize = 128;
+/// JSON that is not decoded yet may hold log probabilities too.
+const UNDECODED_BYTES_PER_TOKEN: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -25,6 +32,10 @@ pub struct ReplyDecoder {
     generation: Generation,
     received_bytes: u64,
     last_read_ns: u64,
+    /// 0 if the request has none.
+    max_tokens: u32,
+    /// A reply may repeat its prompt.
+    request_bytes: usize,
 }
 
 #[derive(Default)]
@@ -38,6 +49,11 @@ enum Body {
 }
 
 impl ReplyDecoder {
+    /// For a request of this size and cap, which bound the memory that its reply may take.
+    pub fn for_request(request_bytes: usize, max_tokens: u32) -> Self {
+        Self { request_bytes, max_tokens, ..Self::default() }
+    }
+
     /// Takes the bytes of one read, and when they arrived, counted from the send.
     pub fn feed(&mut self, mut bytes: &[u8], at_ns: u64) -> Progress {
         self.received_bytes += bytes.len() as u64;
@@ -76,9 +92,15 @@ impl ReplyDecoder {
         match self.body {
             Body::Error(body) => {
                 let mut failure = failure::from_server(status, &body);
-                if let Some(location) = self.head.and_then(|head| head.location) {
-                    failure.message =
-                        format!("redirected to {location}; give that address as --url");
+                match self.head {
+                    Some(Head { location: Some(location), .. }) => {
+                        failure.message =
+                            format!("redirected to {location}; give that address as --url");
+                    }
+                    Some(Head { coding: Some(coding), .. }) => {
+                        failure.message = compressed(&coding)
+                    }
+                    _ => {}
                 }
                 generation.fail(failure, at_ns);
             }
@@ -88,6 +110,7 @@ impl ReplyDecoder {
             }
             _ => {}
         }
+        self.generation.note_cap(self.max_tokens);
         let (reply, outcome) = self.generation.finish(cut_off);
         (Reply { http_status: status, retry_after_ms, ..reply }, outcome)
     }
@@ -100,14 +123,44 @@ impl ReplyDecoder {
             match part {
                 Part::Body(bytes) => self.on_body(bytes, at_ns)?,
                 Part::Head(head) => {
+                    let head = self.head.insert(head);
                     if head.status >= 300 {
                         self.body = Body::Error(Vec::new());
+                    } else if let Some(coding) = &head.coding {
+                        return Err(Malformed::new(compressed(coding)));
                     }
-                    self.head = Some(head);
                 }
             }
         }
-        Ok(())
+        self.check_size()
+    }
+
+    /// Fails a reply that is far past its cap, before it takes all memory.
+    #[inline]
+    fn check_size(&mut self) -> Result<(), Malformed> {
+        // Nearly every reply is too small to need a closer look.
+        if self.received_bytes <= SPARE_BYTES as u64 {
+            return Ok(());
+        }
+        let allowed = |per_token: usize| match self.max_tokens {
+            0 => MAX_UNCAPPED_BYTES,
+            cap => SPARE_BYTES + self.request_bytes + per_token.saturating_mul(cap as usize),
+        };
+        let undecoded = match &self.body {
+            Body::Events(events) => events.held_bytes(),
+            Body::Json(body) => body.len(),
+            Body::Unknown | Body::Error(_) => 0,
+        };
+        if self.generation.held_bytes() <= allowed(BYTES_PER_TOKEN)
+            && undecoded <= allowed(UNDECODED_BYTES_PER_TOKEN)
+        {
+            return Ok(());
+        }
+        self.generation.forget_text();
+        Err(Malformed::new(match self.max_tokens {
+            0 => "the reply has no cap, and ran past 64 MiB".into(),
+            cap => format!("the reply ran far past its cap of {cap} tokens"),
+        }))
     }
 
     #[inline]
@@ -134,4 +187,10 @@ impl ReplyDecoder {
         }
         Ok(())
     }
+}
+
+fn compressed(coding: &str) -> String {
+    format!(
+        "the reply is compressed with {coding}, which hides when its tokens came; turn compression off in the server or its gateway"
+    )
 }

@@ -3,9 +3,14 @@
 use std::fmt::{Display, Write};
 
 use serde_json::{Map, Value, json};
-use tokendyno_plan::{Api, BaseUrl, HeaderName, Role, Secrets, Target, UsageReports};
+use tokendyno_plan::{Api, BaseUrl, HeaderName, Role, Route, Secrets, Target, UsageReports};
 
 use crate::{messages, responses};
+
+const REQUEST_HEADER: &str = "X-Request-ID";
+const PARENT_HEADER: &str = "X-Dynamo-Parent-Session-ID";
+/// Each name under which a body may have its cap.
+pub const CAP_FIELDS: [&str; 3] = ["max_completion_tokens", "max_tokens", responses::CAP_FIELD];
 
 /// The bytes of one request.
 #[derive(Default)]
@@ -37,6 +42,7 @@ pub struct RequestWriter<'a> {
     heads: Vec<String>,
     session_headers: Vec<HeaderName>,
     names_parent: bool,
+    names_request: bool,
 }
 
 impl<'a> RequestWriter<'a> {
@@ -55,7 +61,9 @@ impl<'a> RequestWriter<'a> {
         Self {
             target,
             heads: target.urls().map(|url| head(target, url, secrets)).collect(),
-            names_parent: session_headers.iter().any(|header| header.is("X-Dynamo-Session-ID")),
+            names_parent: session_headers.iter().any(|header| header.is("X-Dynamo-Session-ID"))
+                && !secrets.has_header(PARENT_HEADER),
+            names_request: !secrets.has_header(REQUEST_HEADER),
             session_headers,
         }
     }
@@ -66,7 +74,14 @@ impl<'a> RequestWriter<'a> {
         particulars: &Particulars<impl Display>,
         messages: impl Iterator<Item = (Role, &'t [u8])> + Clone,
     ) -> HttpRequest {
-        let fields = Value::Object(self.fields(particulars)).to_string().into_bytes();
+        let mut fields = self.fields(particulars);
+        if cap_in(&fields).is_none()
+            && fields.get("ignore_eos").is_some_and(|value| *value != false)
+        {
+            // The reply would run to the end of the context, and hold its place on the server until then.
+            fields.shift_remove("ignore_eos");
+        }
+        let fields = Value::Object(fields).to_string().into_bytes();
         let body = if messages.clone().next().is_some() {
             self.with_text(messages, &fields)
         } else {
@@ -74,12 +89,14 @@ impl<'a> RequestWriter<'a> {
         };
         let mut head = String::with_capacity(self.heads[particulars.server].len() + 320);
         head.push_str(&self.heads[particulars.server]);
-        push_header(&mut head, "X-Request-ID", particulars.request);
+        if self.names_request {
+            push_header(&mut head, REQUEST_HEADER, particulars.request);
+        }
         for name in &self.session_headers {
             push_header(&mut head, name, &particulars.session);
         }
         if let Some(parent) = particulars.parent_session.as_ref().filter(|_| self.names_parent) {
-            push_header(&mut head, "X-Dynamo-Parent-Session-ID", parent);
+            push_header(&mut head, PARENT_HEADER, parent);
         }
         push_header(&mut head, "Content-Length", body.len());
         head.push_str("\r\n");
@@ -164,6 +181,15 @@ impl<'a> RequestWriter<'a> {
             ours.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
         merge(&mut fields, &target.extra_body);
         own.fields.into_iter().for_each(|given| merge(&mut fields, given));
+        // vLLM's Messages API knows no `ignore_eos`. Our own cap for it is no length to force.
+        if target.api == Api::Messages
+            && target.ignore_eos
+            && !target.omits_min_tokens
+            && own.max_tokens.is_some()
+            && let Some(cap) = cap_in(&fields)
+        {
+            fields.entry("min_tokens").or_insert(cap.into());
+        }
         if let Some(timeout) = target.dynamo_session_timeout {
             let session = own.session.to_string();
             let control = match own.is_last_turn {
@@ -179,6 +205,14 @@ impl<'a> RequestWriter<'a> {
     }
 }
 
+/// The cap that a body with these fields has.
+pub fn cap_in(fields: &Map<String, Value>) -> Option<u64> {
+    CAP_FIELDS
+        .iter()
+        .find_map(|name| fields.get(*name)?.as_f64().filter(|&cap| cap >= 1.0))
+        .map(|cap| cap as u64)
+}
+
 /// An object's keys are added to ours, so that a user's `stream_options` does not turn usage off.
 fn merge(fields: &mut Map<String, Value>, given: &Map<String, Value>) {
     for (name, value) in given {
@@ -191,16 +225,21 @@ fn merge(fields: &mut Map<String, Value>, given: &Map<String, Value>) {
 
 fn head(target: &Target, url: &BaseUrl, secrets: &Secrets) -> String {
     let accept = if target.stream { "text/event-stream" } else { "application/json" };
-    let route = target.route.as_ref().map_or(target.api.route().into(), ToString::to_string);
-    let mut head = format!(
-        "POST {}{route} HTTP/1.1\r\nHost: {}\r\nUser-Agent: tokendyno/{}\r\nAccept: {accept}\r\n\
-         Content-Type: application/json\r\n",
-        url.path(),
-        url.authority(),
-        env!("CARGO_PKG_VERSION"),
-    );
+    let route = target.route.as_ref().map_or(target.api.route(), Route::as_sent);
+    let mut head = format!("POST {}{route} HTTP/1.1\r\n", url.path());
+    let ours = [
+        ("Host", url.authority()),
+        ("User-Agent", concat!("tokendyno/", env!("CARGO_PKG_VERSION"))),
+        ("Accept", accept),
+        // A compressor gathers chunks, and so would hide when they were made.
+        ("Accept-Encoding", "identity"),
+        ("Content-Type", "application/json"),
+    ];
     let secrets = if target.api == Api::Messages { &secrets.for_messages_api() } else { secrets };
-    secrets.headers().for_each(|(name, value)| push_header(&mut head, name, value));
+    secrets
+        .headers_over(&ours)
+        .into_iter()
+        .for_each(|(name, value)| push_header(&mut head, name, value));
     head
 }
 

@@ -4,6 +4,7 @@ use serde_json::Value;
 use tokendyno_record::ChunkKind::{Answer, Reasoning, ToolCall};
 use tokendyno_record::Usage;
 
+use crate::openai::with_reasoning_in_output;
 use crate::typed::{Told, count, items};
 
 pub(crate) const CAP_FIELD: &str = "max_output_tokens";
@@ -38,12 +39,13 @@ pub(crate) fn read<'a>(kind: &str, event: &'a Value) -> Told<'a> {
 
 fn end<'a>(response: &'a Value, told: &mut Told<'a>) {
     let usage = &response["usage"];
-    told.usage = Some(Usage {
+    let reported = Usage {
         input: count(&usage["input_tokens"]),
         output: count(&usage["output_tokens"]),
         cached: count(&usage["input_tokens_details"]["cached_tokens"]),
         reasoning: count(&usage["output_tokens_details"]["reasoning_tokens"]),
-    });
+    };
+    told.usage = Some(with_reasoning_in_output(reported, count(&usage["total_tokens"])));
     told.finish_reason = Some(
         match (response["status"].as_str(), response["incomplete_details"]["reason"].as_str()) {
             (Some("cancelled"), _) => "abort",

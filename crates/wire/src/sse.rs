@@ -45,10 +45,15 @@ impl EventDecoder {
             self.end_line(line, &mut on_event);
         }
         self.partial_line.extend_from_slice(input);
-        if self.partial_line.len() + self.data.len() > MAX_EVENT_BYTES {
+        if self.held_bytes() > MAX_EVENT_BYTES {
             return Err(Malformed::new("an event in the reply is over 16 MiB"));
         }
         Ok(())
+    }
+
+    /// The size of the event that is not whole yet.
+    pub fn held_bytes(&self) -> usize {
+        self.partial_line.len() + self.data.len()
     }
 
     /// At the end of the body: passes on an event that lacks only its closing blank line.

@@ -1,6 +1,7 @@
 //! What the APIs whose events have a `type` share: the Responses API and the Messages API.
 
 use serde_json::Value;
+use tokendyno_plan::Api;
 use tokendyno_record::{ChunkKind, Usage};
 
 /// What one event, or one whole reply, tells.
@@ -10,6 +11,7 @@ pub(crate) struct Told<'a> {
     pub usage: Option<Usage>,
     pub finish_reason: Option<&'a str>,
     pub is_last: bool,
+    pub api: Option<Api>,
     pub error: Option<&'a Value>,
 }
 
@@ -18,8 +20,14 @@ impl<'a> Told<'a> {
     pub fn by(event: &'a Value) -> Option<Self> {
         match event["type"].as_str().or(event["object"].as_str())? {
             "error" => Some(Self { error: Some(event), ..Self::default() }),
-            kind if kind.starts_with("response") => Some(crate::responses::read(kind, event)),
-            kind if is_typed(kind.as_bytes()) => Some(crate::messages::read(kind, event)),
+            kind if kind.starts_with("response") => {
+                Some(Self { api: Some(Api::Responses), ..crate::responses::read(kind, event) })
+            }
+            // Gateways put pings into the streams of other APIs too.
+            "ping" => None,
+            kind if is_typed(kind.as_bytes()) => {
+                Some(Self { api: Some(Api::Messages), ..crate::messages::read(kind, event) })
+            }
             _ => None,
         }
     }

@@ -264,6 +264,7 @@ impl Flags {
             "--warmup-duration and --agentic-cache-warmup-duration each time the warm-up; leave out one of them"
         );
         Ok(Warmup {
+            ignores_rate: false,
             requests_per_lane: agentic.warmup_requests_per_lane.and_then(NonZeroU32::new),
             requests: load.warmup_request_count.and_then(NonZeroU64::new),
             duration: agentic

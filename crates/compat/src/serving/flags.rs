@@ -155,6 +155,7 @@ impl SharedFlags {
             (per_second, _) => Pacing::Rate(self.rate(dialect, per_second)),
         };
         plan.warmup.requests = NonZeroU64::new(self.num_warmups);
+        plan.warmup.ignores_rate = plan.warmup.requests.is_some();
         plan.goals = goals(&self.goodput.join(" ")).map_err(|fix| anyhow!("--goodput: {fix}"))?;
         plan.framing.vocabulary_text = !matches!(plan.workload, Workload::Prompts(_));
         let client = &mut plan.client;
@@ -199,9 +200,10 @@ impl SharedFlags {
         let base = self.base_url.clone().unwrap_or_else(|| format!("http://{host}:{}", self.port));
         let whole =
             format!("{}/{}", base.trim_end_matches('/'), self.endpoint.trim_start_matches('/'));
+        let path = whole.split('?').next().unwrap_or_default();
         ensure!(
-            whole.ends_with("completions")
-                && whole.ends_with("chat/completions") == (api == Api::Chat),
+            path.ends_with("completions")
+                && path.ends_with("chat/completions") == (api == Api::Chat),
             "--backend {} needs an --endpoint such as {}",
             self.backend(dialect),
             api.route()
@@ -211,7 +213,7 @@ impl SharedFlags {
         } else {
             self.lora_modules.clone()
         };
-        let is_usual = Api::named_by(&whole).is_some();
+        let is_usual = whole.ends_with(api.route());
         let mut target = Target::new(
             if is_usual { &whole } else { &base }.parse().context("--base-url")?,
             models,

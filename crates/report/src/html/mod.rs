@@ -101,8 +101,8 @@ impl Page {
                         xml(folder),
                         xml(cell)
                     ),
-                    (_, "passed" | "better") => format!("<td class=\"good\">{cell}</td>"),
-                    (_, "FAILED" | "failed" | "no data" | "WORSE") => {
+                    (_, "passed" | "met" | "better") => format!("<td class=\"good\">{cell}</td>"),
+                    (_, "FAILED" | "MISSED" | "failed" | "no data" | "WORSE") => {
                         format!("<td class=\"bad\">{cell}</td>")
                     }
                     _ => format!("<td>{}</td>", xml(cell)),

@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use tokendyno_analysis::{Bar, Details, Point, Summary, WarningKind};
+use tokendyno_analysis::{Bar, Details, Point, Summary, WarningKind, share_in_percent};
 use tokendyno_eval::Scores;
-use tokendyno_record::{Ending, StoredPlan};
+use tokendyno_plan::Latency;
+use tokendyno_record::StoredPlan;
 
 use super::{Page, SIMULATED, Tile};
 use crate::axis::Scale;
 use crate::axis::Scale::{Linear, Log, Nines, Rows};
 use crate::chart::{Chart, Mark};
 use crate::markup::Table;
+use crate::outcome::{self, Headline};
 use crate::text::percent;
 use crate::{console, counted, describe_plan, figure, whole};
 
@@ -34,22 +36,33 @@ pub fn run_page(
                     ("ms", Linear),
                 );
                 chart.add(name, Mark::Line, curve.clone());
-                let goals = stored.plan.goals;
-                let goal = [("TTFT", goals.ttft), ("TPOT", goals.tpot), ("End to end", goals.e2e)]
-                    .into_iter()
-                    .find(|own| own.0 == *name)
-                    .and_then(|own| own.1);
+                let limits = [stored.plan.slo.limits(), &stored.plan.goals.limits()].concat();
+                let is_of_chart = |latency| {
+                    [
+                        (Latency::Ttft, "TTFT"),
+                        (Latency::Tpot, "TPOT"),
+                        (Latency::Itl, "ITL"),
+                        (Latency::E2e, "End to end"),
+                    ]
+                    .contains(&(latency, name))
+                };
+                let limit = limits
+                    .iter()
+                    .filter(|limit| is_of_chart(limit.latency))
+                    .map(|limit| f64::from(limit.time))
+                    .reduce(f64::max);
                 chart.add_noted(
                     "limit",
                     Mark::Rule,
                     3,
-                    goal.map(|limit| ([0.0, f64::from(limit) * 1e3], String::new())),
+                    limit.map(|seconds| ([0.0, seconds * 1e3], String::new())),
                 );
                 chart
             }),
         );
         page.table(&console::distributions(summary), &[]);
         page.paragraph("A figure with * has too few samples to be relied on.");
+        outcome::describe_left_out(&summary.requests).iter().for_each(|text| page.paragraph(text));
     }
     page.charts("Over time", course(summary));
     page.charts("Prompts and the cache", prompts(summary));
@@ -94,16 +107,21 @@ pub fn run_page(
 }
 
 fn opening(stored: &StoredPlan, summary: &Summary, scores: Option<&Scores>) -> Page {
-    let reasons = scores.map_or(&summary.verdict.reasons, |own| &own.reasons);
     let counts = summary.requests;
-    let (verdict, is_whole) = match summary.ending {
-        _ if !reasons.is_empty() => ("Failed", false),
-        None => ("Incomplete", false),
-        Some(Ending::Interrupted) => ("Interrupted", false),
-        Some(_) => ("Passed", true),
+    let (headline, grounds) = match scores {
+        Some(scores) if scores.passed => (Headline::Passed, String::new()),
+        Some(scores) => (Headline::Failed, scores.reasons.join("; ")),
+        None => outcome::headline(summary),
+    };
+    let verdict = match headline {
+        Headline::Passed => "Passed",
+        Headline::Qualified => "Passed, with reservations",
+        Headline::Failed => "Failed",
+        Headline::Interrupted => "Interrupted",
+        Headline::Incomplete => "Incomplete",
     };
     let finding = match (scores, summary.throughput) {
-        _ if !reasons.is_empty() => crate::text::sentence(&reasons.join("; ")),
+        _ if !grounds.is_empty() => crate::text::sentence(&grounds),
         (Some(own), _) => {
             format!("{} scored {}.", own.task, crate::score::describe_score(&own.scores[0]))
         }
@@ -113,7 +131,12 @@ fn opening(stored: &StoredPlan, summary: &Summary, scores: Option<&Scores>) -> P
             figure(rates.map_or(0.0, |own| own.output_tokens_per_s))
         ),
     };
-    let mut page = Page::new(&stored.plan.target.models.join(", "), is_whole, verdict, &finding);
+    let mut page = Page::new(
+        &stored.plan.target.models.join(", "),
+        headline == Headline::Passed,
+        verdict,
+        &finding,
+    );
     if let Some(validity) = &summary.validity {
         let reasons =
             Vec::from_iter(validity.reasons.iter().map(|own| own.explanation())).join("; ");
@@ -124,9 +147,10 @@ fn opening(stored: &StoredPlan, summary: &Summary, scores: Option<&Scores>) -> P
         ));
     }
     page.tiles(tiles(summary));
+    summary.slo.iter().for_each(|slo| page.table(&outcome::slo_table(slo), &[]));
     summary.simulated.then(|| page.warning(SIMULATED));
     summary.failures.iter().for_each(|group| {
-        page.warning((&console::describe_failures(group), "Look in the server's log."))
+        page.warning((&outcome::describe_failures(group), "Look in the server's log."))
     });
     let matters = |kind| {
         scores.is_none() || ![WarningKind::FewSamples, WarningKind::NoSteadyState].contains(&kind)
@@ -167,7 +191,7 @@ fn tiles(summary: &Summary) -> Vec<Tile> {
     add(
         "Succeeded",
         Some(whole(counts.succeeded)),
-        Some(format!("{} failed, {} cancelled", whole(counts.failed), whole(counts.cancelled))),
+        Some(outcome::describe_others(&counts)),
         "/requests/succeeded",
     );
     add(
@@ -179,7 +203,7 @@ fn tiles(summary: &Summary) -> Vec<Tile> {
     add(
         "Goodput, requests/s",
         summary.goodput.map(|own| figure(own.requests_per_s)),
-        summary.goodput.map(|own| format!("{} met the limits", percent(own.share))),
+        summary.goodput.map(|own| format!("{} met the limits", share_in_percent(own.share))),
         "/goodput/requests_per_s",
     );
     if let Some(cost) = summary.cost {
@@ -276,7 +300,12 @@ fn course(summary: &Summary) -> [Chart; 6] {
         trend(summary, "Output throughput", "tokens/s", &["output"]),
         trend(summary, "Input throughput", "tokens/s", &["input"]),
         trend(summary, "Concurrency", "requests", &["in flight"]),
-        trend(summary, "Successes and errors", "requests/s", &["succeeded", "failed"]),
+        trend(
+            summary,
+            "Successes and errors",
+            "requests/s",
+            &["succeeded", "failed", "hung"][..2 + usize::from(summary.requests.hung > 0)],
+        ),
         latency,
         timeline,
     ]

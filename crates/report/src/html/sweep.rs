@@ -8,9 +8,13 @@ use super::{Page, SIMULATED, Tile};
 use crate::markup::Table;
 use crate::{counted, figure};
 
+/// The table marks the rest.
+const MAX_EXPLAINED: usize = 8;
+
 #[rustfmt::skip]
-const COLUMNS: [(&str, &str, f64); 13] = [
-    ("OK", "succeeded", 1.0), ("Failed", "failed", 1.0), ("Output tok/s", "output_tokens_per_s", 1.0),
+const COLUMNS: [(&str, &str, f64); 15] = [
+    ("OK", "succeeded", 1.0), ("Failed", "failed", 1.0), ("Hung", "hung", 1.0), ("Never sent", "unsent", 1.0),
+    ("Output tok/s", "output_tokens_per_s", 1.0),
     ("± 95%", "output_tokens_per_s_error", 1.0), ("In+out/GPU", "total_tokens_per_s_per_gpu", 1.0), ("Tok/s/user", "interactivity_p50", 1.0),
     ("TTFT p50", "ttft_p50_ms", 1.0), ("TTFT p99", "ttft_p99_ms", 1.0), ("TPOT p50", "tpot_p50_ms", 1.0), ("Hits, %", "cache_hit_rate", 100.0),
     ("Good, %", "goodput_share", 100.0), ("Price/1M", "price_per_million_output_tokens", 1.0), ("J/out token", "joules_per_output_token", 1.0),
@@ -20,21 +24,30 @@ pub fn sweep_page(summary: &Value, name: &str) -> Page {
     let (rows, searches) = (items(summary, "points"), items(summary, "searches"));
     let count = |status: &str| rows.iter().filter(|row| row["status"] == status).count();
     let lines = Lines::of(&[("", summary)]);
-    let has_passed = if searches.is_empty() {
-        count("passed") == rows.len()
-    } else {
-        searches.iter().all(|own| own["best"].is_number())
+    let is_open = summary["open_searches"].as_u64() > Some(0) || rows.is_empty();
+    let has_passed = !is_open
+        && if searches.is_empty() {
+            count("passed") == rows.len()
+        } else {
+            searches.iter().all(|found| found["best"].is_number() && found["is_complete"] == true)
+        };
+    let is_qualified = |row: &&Value| row["status"] == "passed" && row["cause"] != "";
+    let has_doubts = match searches {
+        [] => rows.iter().any(|row| is_qualified(&row)),
+        _ => searches.iter().any(|found| !items(found, "doubts").is_empty()),
     };
-    let verdict = if has_passed {
+    let verdict = if has_passed && has_doubts {
+        "Passed, with reservations"
+    } else if has_passed {
         "Passed"
-    } else if count("pending") + count("interrupted") > 0 {
+    } else if is_open || count("pending") + count("interrupted") > 0 {
         "Incomplete"
     } else {
         "Failed"
     };
     let mut page = Page::new(
         name,
-        has_passed,
+        has_passed && !has_doubts,
         verdict,
         &format!(
             "{} of {} have data.",
@@ -42,7 +55,22 @@ pub fn sweep_page(summary: &Value, name: &str) -> Page {
             counted(rows.len() as u64, "point")
         ),
     );
+    summary["slo"]
+        .as_str()
+        .into_iter()
+        .for_each(|limits| page.paragraph(&format!("The SLO is {limits}.")));
     searches.iter().for_each(|found| page.paragraph(text(found, "finding")));
+    let explained =
+        rows.iter().filter(|row| searches.is_empty() && row["cause"] != "" && is_sound(row));
+    explained.take(MAX_EXPLAINED).for_each(|row| {
+        let joint = if is_qualified(&row) { "," } else { ":" };
+        page.paragraph(&format!(
+            "{} {}{joint} {}.",
+            text(row, "point"),
+            text(row, "status"),
+            text(row, "cause")
+        ));
+    });
     let tiles = [
         ("Most output tokens/s", "output_tokens_per_s", 1.0),
         ("Most tokens/s per GPU", "total_tokens_per_s_per_gpu", 1.0),
@@ -109,9 +137,10 @@ fn add_warnings(summary: &Value, page: &mut Page) {
 }
 
 fn table(rows: &[Value]) -> Table {
-    let columns = Vec::from_iter(
-        COLUMNS.iter().filter(|(_, key, _)| rows.iter().any(|row| row[key].is_number())),
-    );
+    let columns = Vec::from_iter(COLUMNS.iter().filter(|(_, key, _)| {
+        let is_rare = ["hung", "unsent"].contains(key);
+        rows.iter().any(|row| row[key].is_number() && !(is_rare && row[key] == 0))
+    }));
     let cells = |row: &Value| {
         let figures =
             columns.iter().map(|(_, key, scale)| match (row[key].as_u64(), row[key].as_f64()) {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use serde::Serialize;
 use tokendyno_analysis::{Distribution, TimingError, WarningKind};
-use tokendyno_plan::parse::count;
+use tokendyno_plan::parse::{count, list};
 use tokendyno_plan::{BUILTIN_TOKENIZER, Pacing, Plan, Seconds, Synthetic, Workload};
 use tokendyno_record::RunDirectory;
 use tokendyno_report::{Progress, figure, whole};
@@ -30,8 +30,8 @@ const SERVER_BEHIND: f64 = 1.1;
 #[derive(Args)]
 pub struct Flags {
     /// The loads; it stops at the first that is too much
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = count::<NonZeroU32>, default_value = "16,64,256,512,1024,2048,4096,8192")]
-    streams: Vec<NonZeroU32>,
+    #[arg(long, value_name = "N", value_parser = list::<NonZeroU32>, default_value = "16,64,256,512,1024,2048,4096,8192")]
+    streams: Vec<std::vec::Vec<NonZeroU32>>,
     /// Of each load
     #[arg(long, value_name = "TIME", default_value = "3s")]
     duration: Seconds,
@@ -70,7 +70,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
     // The client and the server each hold one end of every stream.
     let most_streams = tokendyno_os::raise_file_limit()?.saturating_sub(64) / 2;
     let (loads, too_many): (BTreeSet<NonZeroU32>, BTreeSet<_>) =
-        flags.streams.iter().partition(|own| u64::from(own.get()) <= most_streams);
+        flags.streams.iter().flatten().partition(|own| u64::from(own.get()) <= most_streams);
     let file_limit = format!("Open files allow only {most_streams} streams; raise `ulimit -Hn`");
     ensure!(!loads.is_empty(), "{file_limit}, or give fewer --streams");
     for streams in loads {

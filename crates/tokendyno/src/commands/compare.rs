@@ -75,7 +75,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
 
 /// For a sweep, also its summary.
 fn read(folder: &Path) -> Result<(Side, Option<Value>)> {
-    let table = Table::is_in(folder).then(|| Table::read(folder)).transpose()?;
+    let table = Table::is_in(folder).then(|| crate::sweep::rebuild::open(folder)).transpose()?;
     let runs = match &table {
         Some(table) => table.runs(folder),
         None => vec![(String::new(), Some(RunDirectory::open(folder)?))],

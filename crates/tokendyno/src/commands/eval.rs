@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use tokendyno_analysis::WarningKind;
 use tokendyno_compat::{aisbench, lm_eval};
 use tokendyno_eval::{Definition, EvalFolder, Graded, Protocol, Source, Task, Wording};
-use tokendyno_plan::parse::{choice, count, fields, share};
+use tokendyno_plan::parse::{choice, count, fields, finite, share};
 use tokendyno_plan::{Api, Pacing, Target};
 use tokendyno_record::RunDirectory;
 use tokendyno_report::{printable, render_scores, render_summary};
@@ -35,7 +35,7 @@ pub struct Flags {
     #[arg(long, value_name = "SHARE", value_parser = share)]
     min_score: Option<f64>,
     /// Grade the answers that this folder holds by this task and protocol; needs no server
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["AskingFlags", "url", "model", "tokenizer", "header", "insecure", "wait", "max_failure_rate", "save_requests", "ProbeFlags", "out"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["AskingFlags", "url", "route", "model", "tokenizer", "header", "insecure", "wait", "max_failure_rate", "save_requests", "ProbeFlags", "out"])]
     grade: Option<PathBuf>,
     #[command(flatten)]
     asking: AskingFlags,
@@ -63,7 +63,7 @@ struct AskingFlags {
     #[arg(long, value_name = "N", value_parser = count::<NonZeroU32>)]
     max_tokens: Option<NonZeroU32>,
     /// [default: 0.6 under aisbench, else 0]
-    #[arg(long, value_name = "T")]
+    #[arg(long, value_name = "T", value_parser = finite)]
     temperature: Option<f64>,
     /// More fields for each body, as NAME:VALUE or a JSON object
     #[arg(long, value_name = "FIELDS", value_parser = fields)]
@@ -182,17 +182,18 @@ pub fn publish(out: &Path, graded: &Graded, as_json: bool) -> Result<Exit> {
         .retain(|own| [WarningKind::InputMismatch, WarningKind::LongOutputs].contains(&own.kind));
     output::store(&run, &summary, Some(scores))?;
     let theirs = match definition.protocol {
-        _ if scores.scores[0].unasked > 0 => String::new(),
-        Protocol::Tokendyno => String::new(),
+        _ if scores.scores[0].unasked > 0 => Ok(String::new()),
+        Protocol::Tokendyno => Ok(String::new()),
         Protocol::Aisbench => aisbench::publish_accuracy(
             graded,
             plan.plan.target.stream,
             &aisbench::folder(out, definition.began),
-        )?,
-        Protocol::LmEval | Protocol::Inferencex => {
-            format!("{:<12}{}\n", "lm-eval", lm_eval::publish(graded, out)?.display())
-        }
+        ),
+        Protocol::LmEval | Protocol::Inferencex => lm_eval::publish(graded, out)
+            .map(|file| format!("{:<12}{}\n", "lm-eval", file.display())),
     };
+    let theirs = output::warn_if_unstored(theirs);
+    let (is_stored, theirs) = (theirs.is_some(), theirs.unwrap_or_default());
     output::result(&match as_json {
         true => RunDirectory::file_text(scores),
         false => {
@@ -207,5 +208,5 @@ pub fn publish(out: &Path, graded: &Graded, as_json: bool) -> Result<Exit> {
             format!("{figures}{scope}\n{}{theirs}{}", render_scores(scores), output::places(out))
         }
     });
-    Ok(Exit::of(scores.passed))
+    Ok(Exit::of(scores.passed && is_stored))
 }

@@ -23,9 +23,9 @@ use clap::Args;
 use tokendyno_plan::{Plan, Secrets};
 
 use self::shared::{ConnectionFlags, HardwareFlags};
-use crate::measure::{self, Measured};
+
 use crate::preflight::{self, Order};
-use crate::{Exit, output};
+use crate::{Exit, measure, output};
 
 const TOKENIZER_HELP: &str =
     "A model's folder, a hub id as [modelscope:]ORG/NAME[@REVISION], or `builtin`";
@@ -52,16 +52,12 @@ impl OutputFlags {
     }
 
     fn carry_out(&self, order: &Order) -> Result<Exit> {
-        let Measured { run, trouble } = measure::measure(order, preflight::prepare(order)?)?;
-        output::forget_other_results(run.path(), "plan.json")?;
-        let published = output::summarize(&run)
-            .and_then(|summary| output::print(&run, &summary, self.json).map(|()| summary));
-        Ok(trouble.map_or(published, Err).map(|summary| output::exit_for(&summary)).unwrap_or_else(
-            |error| {
-                output::error(&error);
-                Exit::Failed
-            },
-        ))
+        let measured = measure::measure(order, preflight::prepare(order)?)?;
+        measured.trouble.iter().for_each(output::error);
+        output::forget_other_results(measured.run.path(), "plan.json")?;
+        let summary = measured.summarize()?;
+        output::print(&measured.run, &summary, self.json)?;
+        Ok(if measured.trouble.is_some() { Exit::Failed } else { output::exit_for(&summary) })
     }
 }
 

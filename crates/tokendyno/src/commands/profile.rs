@@ -63,9 +63,9 @@ fn profile(flags: &Flags) -> Result<Exit> {
         return Ok(output::dry_run(&ready.stored));
     }
     artifacts.clear()?;
-    let Measured { run, trouble } = measure::measure(&order, ready)?;
-    trouble.iter().for_each(output::error);
-    let summary = output::summarize(&run)?;
+    let measured = measure::measure(&order, ready)?;
+    measured.trouble.iter().for_each(output::error);
+    let (summary, Measured { run, trouble }) = (measured.summarize()?, measured);
     output::print(&run, &summary, false)?;
     let stored = run.plan()?;
     let notes = artifacts.write(

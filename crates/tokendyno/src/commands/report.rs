@@ -42,19 +42,8 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
         "GPUs and prices can be given here for one run only; give them to `sweep`, which keeps its points"
     );
     let (runs, exit) = if Table::is_in(folder) {
-        let mut table = Table::read(folder)?;
-        // A kill leaves its point with records, and no report.
-        for ((_, run), cells) in table.runs(folder).into_iter().zip(&mut table.points) {
-            if let Some(run) =
-                run.filter(|_| cells.get("status").is_some_and(|own| own == "pending"))
-            {
-                cells.extend([
-                    ("status".into(), "interrupted".into()),
-                    ("succeeded".into(), output::summarize(&run)?.requests.succeeded.into()),
-                ]);
-            }
-        }
-        table.write(folder)?;
+        let table = crate::sweep::rebuild::reopen(folder)?;
+        output::warn_if_unstored(table.write(folder));
         output::result(&if flags.json {
             table.json()
         } else {
@@ -66,7 +55,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
         )
     } else if gate_file.is_file() {
         let result: GateResult = read_versioned(&gate_file)?;
-        gate::write_views(folder, &result)?;
+        output::warn_if_unstored(gate::write_views(folder, &result));
         output::result(&if flags.json {
             RunDirectory::file_text(&result)
         } else {
@@ -92,7 +81,7 @@ pub fn execute(flags: &Flags) -> Result<Exit> {
     } else {
         let evaluation = EvalFolder(folder.clone());
         let graded = evaluation.grade()?;
-        evaluation.write_grades(&graded)?;
+        output::warn_if_unstored(evaluation.write_grades(&graded));
         (evaluation.attempts().collect(), super::eval::publish(folder, &graded, flags.json)?)
     };
     runs.iter().filter(|_| flags.csv).try_for_each(export_csv)?;

@@ -31,9 +31,9 @@ fn benchmark(flags: &Flags) -> Result<Exit> {
         return Ok(output::dry_run(&ready.stored));
     }
     results.prepare()?;
-    let Measured { run, trouble } = measure::measure(&order, ready)?;
-    trouble.iter().for_each(output::error);
-    let summary = output::summarize(&run)?;
+    let measured = measure::measure(&order, ready)?;
+    measured.trouble.iter().for_each(output::error);
+    let (summary, Measured { run, trouble }) = (measured.summarize()?, measured);
     let published = results.publish(&run, &summary)?;
     output::result(&published.console);
     let warnings = published.warnings.iter().map(|warning| format!("{:<12}{warning}\n", "Warning"));

@@ -1,9 +1,11 @@
 //! Flags that several commands have.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use tokendyno_compat::ProbeFlags;
-use tokendyno_plan::{DEFAULT_URL, Hardware, NO_TOKENIZER, Plan, Seconds, Secrets, Target};
+use tokendyno_plan::{
+    Address, DEFAULT_URL, Hardware, NO_TOKENIZER, Plan, Route, Seconds, Secrets, Target,
+};
 
 use super::{OutputFlags, TOKENIZER_HELP};
 use crate::preflight::Order;
@@ -44,6 +46,9 @@ pub struct ConnectionFlags {
     /// The server's address
     #[arg(long, default_value = DEFAULT_URL)]
     pub url: String,
+    /// A path in place of the API's usual one; the values of its query are never stored
+    #[arg(long, value_name = "PATH")]
+    route: Option<Route>,
     /// [default: the file's, or else the server's first]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
@@ -52,7 +57,7 @@ pub struct ConnectionFlags {
     /// Sent as a bearer token, and never stored
     #[arg(long, value_name = "KEY", env = "OPENAI_API_KEY", hide_env_values = true)]
     api_key: Option<String>,
-    /// One more header for each request; its value is never stored
+    /// A header for each request, which replaces ours of that name; its value is never stored
     #[arg(long, short = 'H', value_name = "NAME:VALUE")]
     header: Vec<String>,
     /// Accept any certificate
@@ -74,10 +79,10 @@ pub struct ConnectionFlags {
 impl ConnectionFlags {
     pub fn order(&self, output: &OutputFlags) -> Result<Order> {
         let mut plan = Plan { max_failure_rate: self.max_failure_rate, ..Plan::default() };
-        plan.target = Target::new(
-            anyhow::Context::context(self.url.parse(), "--url")?,
-            Vec::from_iter(self.model.clone()),
-        );
+        let address: Address = self.url.parse().context("--url")?;
+        let route = route_of(&address, self.route.as_ref())?;
+        plan.target =
+            Target { route, ..Target::new(address.base, Vec::from_iter(self.model.clone())) };
         (plan.target.insecure, plan.client.save_requests) = (self.insecure, self.save_requests);
         plan.tokenizer = self.tokenizer.as_ref().map_or(Ok(NO_TOKENIZER.into()), |given| {
             tokendyno_plan::parse::tokenizer_source(given, None)
@@ -89,4 +94,13 @@ impl ConnectionFlags {
             ..output.order(plan, secrets)
         })
     }
+}
+
+/// The route that `--url` ends in, or else that of `--route`.
+pub fn route_of(address: &Address, flag: Option<&Route>) -> Result<Option<Route>> {
+    ensure!(
+        address.route.is_none() || flag.is_none(),
+        "--url ends in a route, and --route gives another; leave out one of them"
+    );
+    Ok(address.route.as_ref().or(flag).cloned())
 }

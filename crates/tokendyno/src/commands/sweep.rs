@@ -8,15 +8,16 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use serde_json::json;
 use tokendyno_files::write_file;
+use tokendyno_plan::DEFAULT_ATTAINMENT;
 use tokendyno_plan::file::Document;
-use tokendyno_plan::parse::{count, share};
+use tokendyno_plan::parse::{count, list};
 use tokendyno_record::{CheckStatus, RunDirectory, StoredPlan};
 use tokendyno_report::{counted, printable, render_checklist};
 
 use super::run::{self, Base};
 use crate::preflight::{Loaded, Order};
 use crate::sweep::Sweep;
-use crate::sweep::driver::Driver;
+use crate::sweep::driver::{Driver, Outcome};
 use crate::sweep::file::{Axes, SweepFile, Word};
 use crate::sweep::folder::{self, Folder};
 use crate::sweep::search::{Load, Search};
@@ -30,7 +31,7 @@ Measure many points; the same command again resumes
 Examples:
   tokendyno sweep --url http://127.0.0.1:8000 --concurrency 1,2,4,8 --out sweeps/first
   tokendyno sweep examples/offloading.yaml --out sweeps/offloading
-  tokendyno sweep --url http://127.0.0.1:8000 --search rate --goodput ttft:500ms,tpot:30ms";
+  tokendyno sweep --url http://127.0.0.1:8000 --search rate --slo ttft:p99:500ms,tpot:30ms";
 
 pub const CHECK_HELP: &str = "\
 Run preflight alone, for anything that `run` or `sweep` takes
@@ -51,15 +52,13 @@ struct Flags {
     /// Reset the server's prefix cache before each point, as well as salting its text
     #[arg(long, help_heading = "Sweep")]
     reset_cache: bool,
-    /// Find the most of this that meets --goodput, in at most 10 points
+    /// Find the most of this that meets --slo or --goodput, in at most 10 points
     #[arg(long, value_name = "LOAD", help_heading = "Sweep")]
     search: Option<Load>,
     /// [default: 1..1024]
     #[arg(long, value_name = "FROM..TO", value_parser = range, help_heading = "Sweep")]
     search_range: Option<(f64, f64)>,
-    /// The share of requests that must meet the limits [default: 95%]
-    #[arg(long, value_name = "SHARE", value_parser = share, help_heading = "Sweep")]
-    attainment: Option<f64>,
+
     /// Check all that needs no server, and stop
     #[arg(long, visible_alias = "dry-run", help_heading = "Preflight")]
     offline: bool,
@@ -92,13 +91,23 @@ fn take_axes(arguments: &[OsString]) -> Result<(Vec<OsString>, Axes)> {
                 continue;
             }
         };
-        let list = joined.or_else(|| Some(arguments.next()?.to_string_lossy())).unwrap_or_default();
-        let values = list.split(',').map(|value| value.trim().parse().ok()).collect::<Option<_>>();
-        *axis = values.with_context(|| {
-            format!("{flag} is {list:?}; write numbers between commas, such as 1,2,4")
-        })?;
+        let given =
+            joined.or_else(|| Some(arguments.next()?.to_string_lossy())).unwrap_or_default();
+        *axis = list(&given).map_err(|problem| anyhow!("{flag} is {given:?}; {problem}"))?;
+        if let Some(number) = as_one_number(&given) {
+            output::status(&format!(
+                "warning: {flag} {given} is a list of values; for one number, write {number}"
+            ));
+        }
     }
     Ok((rest, axes))
+}
+
+/// A list that reads as one round number with its thousands marked, such as 8,192.
+fn as_one_number(given: &str) -> Option<u64> {
+    let (first, rest) = given.split_once(',')?;
+    let is_grouped = first.len() <= 3 && rest.split(',').all(|group| group.len() == 3);
+    given.replace(',', "").parse().ok().filter(|number| is_grouped && number % 1024 == 0)
 }
 
 struct Request {
@@ -134,13 +143,11 @@ fn read(
         .search
         .map(|over| Search { over, ..file.search.unwrap_or(Search::over(over)) })
         .or(file.search);
-    ensure!(
-        search.is_some() || (flags.search_range.is_none() && flags.attainment.is_none()),
-        "--search-range and --attainment need --search"
-    );
+    ensure!(search.is_some() || flags.search_range.is_none(), "--search-range needs --search");
     if let Some(search) = &mut search {
         (search.from, search.to) = flags.search_range.unwrap_or((search.from, search.to));
-        search.attainment = flags.attainment.unwrap_or(search.attainment);
+        let of_plan = base.plan.attainment.filter(|_| search.attainment == DEFAULT_ATTAINMENT);
+        search.attainment = flags.run.load.attainment.or(of_plan).unwrap_or(search.attainment);
     }
     let either = |given: Vec<f64>, own: &[f64]| if given.is_empty() { own.into() } else { given };
     let axes = Axes {
@@ -205,14 +212,26 @@ pub fn sweep_with(arguments: &[OsString], built_in: Option<&Document>) -> Result
     let checked = sweep.check(&out, !must_ask, &mut loaded)?;
     let folder = Folder::open(&out, &sweep.definition(&checked)?, drawn_seed, results.overwrite)?;
     signals::catch()?;
-    let (table, exit) = Driver::new(&sweep, folder, loaded).run()?;
+    let Outcome { table, exit, has_kept_earlier } = Driver::new(&sweep, folder, loaded).run()?;
     let place = printable(&out.to_string_lossy());
     output::result(&if results.json {
         table.json()
     } else {
-        format!("\n{}\n{}", table.render(), output::places(&out))
+        format!(
+            "\n{}\n{}",
+            table.render(),
+            if has_kept_earlier { String::new() } else { output::places(&out) }
+        )
     });
-    if table.points.iter().any(|cells| cells["status"] != "passed" && cells["status"] != "failed") {
+    if has_kept_earlier {
+        output::status(&format!(
+            "No point could be measured, so the earlier results in {place} were kept."
+        ));
+    } else if table
+        .points
+        .iter()
+        .any(|cells| cells["status"] != "passed" && cells["status"] != "failed")
+    {
         output::status(&format!(
             "To measure what is missing, run the same command with --out {place}"
         ));

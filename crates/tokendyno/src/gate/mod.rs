@@ -87,7 +87,8 @@ impl<'a> Gate<'a> {
                 .enumerate()
                 .flat_map(|(test, (_, cases))| (0..cases.len()).map(move |case| (test, case))),
         );
-        let (mut result, mut second) = (self.write(name, &version)?, 0);
+        let (mut result, mut second) = (self.result(name), 0);
+        self.write(&result, &version)?;
         for (number, &(test, case)) in
             places.iter().enumerate().take_while(|_| !signals::have_come())
         {
@@ -108,7 +109,13 @@ impl<'a> Gate<'a> {
             let own = &mut checked.result;
             (own.pending, own.seconds) = (signals::have_come(), began.elapsed().as_secs_f64());
             own.passed = own.reasons.is_empty() && !own.pending;
-            result = self.write(name, &version)?;
+            result = self.result(name);
+            if let Err(error) = self.write(&result, &version) {
+                output::error(&error);
+                result.warnings.push(format!("The gate stopped: {error:#}."));
+                result.passed = false;
+                break;
+            }
         }
         output::result(&match as_json {
             true => RunDirectory::file_text(&result),
@@ -117,23 +124,24 @@ impl<'a> Gate<'a> {
         Ok(if signals::have_come() { Exit::Interrupted } else { Exit::of(result.passed) })
     }
 
-    fn write(&self, name: &str, version: &str) -> Result<GateResult> {
-        let (out, mut result) = (
-            &self.order.out,
-            GateResult {
-                name: name.into(),
-                warnings: self.file.warnings.clone(),
-                ..GateResult::default()
-            },
-        );
+    fn result(&self, name: &str) -> GateResult {
+        let cases =
+            Vec::from_iter(self.tests.iter().flat_map(|(test, cases)| case_results(test, cases)));
+        let mut result = GateResult {
+            name: name.into(),
+            passed: cases.iter().all(|case| case.passed),
+            simulated: self.tests.iter().any(|(_, cases)| cases[0].ready.stored.simulated),
+            warnings: self.file.warnings.clone(),
+            cases,
+        };
         result.warnings.extend((self.tests.len() > 1).then(|| "The file's tests each have their own server command, and all ran on one server; pick one with --case.".into()));
+        result
+    }
+
+    fn write(&self, result: &GateResult, version: &str) -> Result<()> {
+        let out = &self.order.out;
         for (test, cases) in &self.tests {
-            let own = Vec::from_iter(
-                cases
-                    .iter()
-                    .map(|case| case.result.clone())
-                    .chain(test.comparisons.iter().map(|rule| compare(test, rule, cases))),
-            );
+            let own = case_results(test, cases);
             let metrics =
                 Vec::from_iter(cases.iter().map(|case| (case.metrics.clone(), case.result.passed)));
             let stored = &cases[0].ready.stored;
@@ -150,13 +158,15 @@ impl<'a> Gate<'a> {
                 &format!("{}.json", nightly::job_name(test, self.tests.len() == 1)),
                 format!("{job:#}\n"),
             )?;
-            result.simulated |= stored.simulated;
-            result.cases.extend(own);
         }
-        result.passed = result.cases.iter().all(|case| case.passed);
-        write_under(out, "gate.json", RunDirectory::file_text(&result))?;
-        write_views(out, &result).map(|()| result)
+        write_under(out, "gate.json", RunDirectory::file_text(result))?;
+        write_views(out, result)
     }
+}
+
+fn case_results(test: &Test, cases: &[Checked]) -> Vec<CaseResult> {
+    let comparisons = test.comparisons.iter().map(|rule| compare(test, rule, cases));
+    cases.iter().map(|case| case.result.clone()).chain(comparisons).collect()
 }
 
 /// The files that follow from `gate.json`.

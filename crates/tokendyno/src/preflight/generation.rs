@@ -1,22 +1,24 @@
 //! One real generation on each server, sent just as the load will be, and what it shows.
 
 use std::sync::Arc;
-use std::thread;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
+use tokendyno_analysis::RequestMetrics;
 use tokendyno_engine::{BuildError, Observer, Options, Requests, Timeouts};
-use tokendyno_plan::{Plan, UsageReports};
-use tokendyno_record::{Cause, CheckStatus, Outcome, Record, Request};
+use tokendyno_plan::{Api, Plan, UsageReports, Workload};
+use tokendyno_record::{Cause, CheckStatus, Failure, Outcome, Record, Request};
 use tokendyno_report::whole;
 use tokendyno_schedule::{Graph, Limits, Plays, RequestId, Rules, Scheduler};
 use tokendyno_tokenizer::Chat;
-use tokendyno_wire::{HttpRequest, Particulars, RequestWriter};
+use tokendyno_wire::{CAP_FIELDS, HttpRequest, Particulars, RequestWriter, backoff};
 use tokendyno_workload::{Dataset, Playbook, Prompt};
 
-use super::servers::{POLL_INTERVAL, Servers};
+use super::servers::Servers;
 use super::{Checklist, Order};
+use crate::signals;
 
 const INPUT_TOKENS: u32 = 400;
 const OUTPUT_TOKENS: u32 = 16;
@@ -25,30 +27,61 @@ const TIMEOUT: Duration = Duration::from_secs(180);
 /// How long a server that is full gets, even if no wait was asked for.
 const MIN_WAIT: Duration = Duration::from_secs(2);
 
+/// How fast the first server answered the probe. A fixed delay counts as time for the input.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    pub probe: Duration,
+    pub per_input_token: Duration,
+    pub per_output_token: Duration,
+}
+
+/// A probe that the server failed.
+#[derive(Debug)]
+struct Refusal {
+    explanation: String,
+    names_min_tokens: bool,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.explanation)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
 pub(super) fn check(
     order: &Order,
-    plan: &Plan,
+    plan: &mut Plan,
     playbook: &Playbook,
     servers: &Servers,
     list: &mut Checklist,
-) {
+) -> Option<Pace> {
     if order.probes.no_preflight {
-        return list.warn("probes", ["The server was not probed, because of --no-preflight."]);
+        list.warn("probes", ["The server was not probed, because of --no-preflight."]);
+        return None;
     }
     let limit = servers.context_limit(plan);
     let tokens =
         limit.map_or(INPUT_TOKENS, |limit| (limit / 4).clamp(1, INPUT_TOKENS.into()) as u32);
-    let mut template_tokens = 0;
+    let (mut template_tokens, mut pace) = (0, None);
     for server in 0..servers.endpoints.len() {
-        let prober = Prober { order, plan, playbook, servers, server };
-        let Some(probe) = list.check("generation", prober.ask(tokens), Probe::describe) else {
-            return;
-        };
+        let ask = |plan: &Plan| Prober { order, plan, playbook, servers, server }.ask(tokens);
+        let probe = ask(plan).or_else(|error| {
+            let is_for_min_tokens = plan.target.api == Api::Messages
+                && error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.names_min_tokens);
+            plan.target.omits_min_tokens |= is_for_min_tokens;
+            if is_for_min_tokens { ask(plan) } else { Err(error) }
+        });
+        let probe = list.check("generation", probe, Probe::describe)?;
         template_tokens =
             probe.record.reply.usage.input.unwrap_or(0).saturating_sub(probe.prompt.tokens());
         // The others are taken to be like the first.
         if server == 0 {
-            check_reply(plan, &probe.record, list);
+            let prober = Prober { order, plan, playbook, servers, server };
+            pace = Some(probe.pace());
+            check_usage(plan, &probe.record, list);
+            prober.check_forced_length(&probe, list);
             if plan.counts_tokens() {
                 prober.check_tokens(&probe, tokens, list);
             }
@@ -57,27 +90,20 @@ pub(super) fn check(
     if plan.counts_tokens() {
         check_context(playbook.dataset(), limit, template_tokens, list);
     }
+    pace
 }
 
-fn check_reply(
-    plan @ Plan { target, .. }: &Plan,
-    Record { reply, .. }: &Record,
-    list: &mut Checklist,
-) {
-    match (reply.usage.output, target.usage) {
+fn check_usage(plan: &Plan, Record { reply, .. }: &Record, list: &mut Checklist) {
+    match (reply.usage.output, plan.target.usage) {
+        (None, _) if !plan.counts_tokens() && matches!(plan.workload, Workload::Synthetic(_)) => list.add(
+            "usage",
+            CheckStatus::Failed,
+            "there is no tokenizer and the server reports no usage, so no token could be counted; give a folder or a hub id with --tokenizer",
+        ),
         (Some(_), _) => list.add("usage", CheckStatus::Passed, "the server counts tokens"),
         (None, UsageReports::None) => list.add("usage", CheckStatus::Unknown, "not asked for"),
         (None, _) if !plan.counts_tokens() => list.warn("usage", ["The server reports no usage, so tokens are not counted; give --tokenizer."]),
         (None, _) => list.warn("usage", ["The server reports no usage, so replies will be tokenized here; have it report usage."]),
-    }
-    let stops_early = reply
-        .usage
-        .output
-        .map_or(reply.finish_reason.as_deref() == Some("stop"), |tokens| tokens < OUTPUT_TOKENS);
-    match (target.ignore_eos, stops_early) {
-        (true, true) => list.warn("ignore_eos", ["The server ended a reply early in spite of ignore_eos, so outputs will be short; use one that honours it."]),
-        (true, false) => list.add("ignore_eos", CheckStatus::Passed, "a reply ran to its cap"),
-        (false, _) => {}
     }
 }
 
@@ -136,6 +162,30 @@ impl Probe {
         )
     }
 
+    fn stops_early(&self) -> bool {
+        let reply = &self.record.reply;
+        reply
+            .usage
+            .output
+            .map_or(reply.finish_reason.as_deref() == Some("stop"), |tokens| tokens < OUTPUT_TOKENS)
+    }
+
+    fn pace(&self) -> Pace {
+        let metrics = RequestMetrics::without_gaps(&self.record);
+        let whole_ns = metrics.e2e_ns.unwrap_or(0);
+        // A reply that came in one piece does not tell which part took the time.
+        let prefill_ns =
+            metrics.ttft_ns.filter(|_| metrics.longest_gap_ns.is_some() && !metrics.is_buffered);
+        let prefill_ns = prefill_ns.unwrap_or(whole_ns / 2);
+        let output_tokens = metrics.output_tokens.map_or(OUTPUT_TOKENS, |(tokens, _)| tokens);
+        Pace {
+            probe: Duration::from_nanos(whole_ns),
+            per_input_token: Duration::from_nanos(prefill_ns) / self.prompt.tokens().max(1),
+            per_output_token: Duration::from_nanos(whole_ns.saturating_sub(prefill_ns))
+                / output_tokens.max(1),
+        }
+    }
+
     pub fn excess(&self) -> Option<i64> {
         Some(i64::from(self.record.reply.usage.input?) - i64::from(self.expected))
     }
@@ -145,31 +195,74 @@ impl Prober<'_> {
     pub fn ask(&self, tokens: u32) -> Result<Probe> {
         let (prompt, deadline) =
             (self.playbook.probe(tokens)?, Instant::now() + self.order.wait.max(MIN_WAIT));
+        let mut pauses = 0;
         loop {
             let record = self.send(&prompt)?;
             let Outcome::Failed(failure) = &record.outcome else {
+                anyhow::ensure!(record.outcome == Outcome::Succeeded, "the probe was interrupted");
                 return Ok(Probe { expected: self.expected(&prompt), prompt, record });
             };
-            if failure.cause != Cause::Overloaded || Instant::now() >= deadline {
-                let status = record
-                    .reply
-                    .http_status
-                    .map(|status| format!("HTTP {status}, "))
-                    .unwrap_or_default();
-                let said: String =
-                    self.order.secrets.redact(&failure.message).chars().take(400).collect();
-                let advice = if said.contains("ignore_eos") {
-                    "add --no-ignore-eos"
-                } else {
-                    "look in its log, and check the model, the API and the route"
-                };
-                return Err(anyhow!(
-                    "the server failed a short request ({status}{:?}): {}; {advice}",
-                    failure.cause,
-                    said.replace('\n', " ")
-                ));
+            let asked = record.reply.retry_after_ms.map(|wait| Duration::from_millis(wait.into()));
+            let is_worth_waiting = failure.cause == Cause::Overloaded
+                && Instant::now() < deadline
+                && backoff::rate_limit(asked).is_none();
+            if !is_worth_waiting || !signals::sleep(backoff::pause(pauses, asked)) {
+                return Err(self.refusal(failure, record.reply.http_status, asked).into());
             }
-            thread::sleep(POLL_INTERVAL);
+            pauses += 1;
+        }
+    }
+
+    fn refusal(&self, failure: &Failure, status: Option<u16>, asked: Option<Duration>) -> Refusal {
+        let (target, mentions) = (&self.plan.target, |word| failure.message.contains(word));
+        let advice = if let Some(limit) = backoff::rate_limit(asked) {
+            limit
+        } else if mentions("ignore_eos") {
+            "add --no-ignore-eos".into()
+        } else if target.dynamo_session_timeout.is_some() && matches!(status, Some(400 | 422)) {
+            "only older releases of Dynamo take nvext.session_control, so leave out the flag that sends it, and use --affinity-header X-Dynamo-Session-ID (for `profile`, AIPERF_HTTP_X_DYNAMO_SESSION_ID_FROM_CORRELATION_ID=1)".into()
+        } else if matches!(status, Some(404 | 405)) {
+            let path = target.shown_path(target.urls().nth(self.server).unwrap_or(&target.url));
+            format!(
+                "the path was {path}, so check the model, and give another path with --api or --route"
+            )
+        } else if failure.cause == Cause::Malformed {
+            "check the address, and any gateway in front of the server".into()
+        } else {
+            "look in its log, and check the model, the API and the route".into()
+        };
+        let status = status.map(|status| format!("HTTP {status}, ")).unwrap_or_default();
+        let said: String = self.order.secrets.redact(&failure.message).chars().take(400).collect();
+        Refusal {
+            explanation: format!(
+                "the server failed a short request ({status}{:?}): {}; {advice}",
+                failure.cause,
+                said.replace('\n', " ")
+            ),
+            names_min_tokens: mentions("min_tokens"),
+        }
+    }
+
+    /// The probe asks for one word, so only a forced reply should reach its cap.
+    fn check_forced_length(&self, probe: &Probe, list: &mut Checklist) {
+        let target = &self.plan.target;
+        // Most servers drop the field on these APIs in silence, so a second probe goes without it.
+        let is_long_unforced = || {
+            let mut unforced = self.plan.clone();
+            unforced.target.ignore_eos = false;
+            let control =
+                Prober { plan: &unforced, ..*self }.ask(probe.prompt.tokens().div_ceil(8));
+            !control.is_ok_and(|control| control.stops_early())
+        };
+        if !target.ignore_eos {
+            return;
+        }
+        if probe.stops_early() {
+            list.warn("ignore_eos", ["The server ended a reply early in spite of ignore_eos, so outputs will be short; use one that honours it, or the chat API."]);
+        } else if matches!(target.api, Api::Messages | Api::Responses) && is_long_unforced() {
+            list.add("ignore_eos", CheckStatus::Unknown, "the model reaches the probe's cap unforced, and many servers cannot force a length on this API");
+        } else {
+            list.add("ignore_eos", CheckStatus::Passed, "a reply ran to its cap");
         }
     }
 
@@ -248,16 +341,15 @@ impl Requests for OneRequest<'_> {
         };
         let mut target = plan.target.clone();
         // The user's own lengths must not make a probe long.
-        target.extra_body.retain(|name, _| {
-            !matches!(
-                name.as_str(),
-                "max_tokens" | "max_completion_tokens" | "max_output_tokens" | "min_tokens"
-            )
-        });
-        target.dynamo_session_timeout = None;
+        target
+            .extra_body
+            .retain(|name, _| !CAP_FIELDS.contains(&name.as_str()) && name != "min_tokens");
         let bytes = RequestWriter::new(&target, &order.secrets)
             .write(&particulars, self.prompt.escaped_messages());
-        Ok((Request { server: *server as u32, ..Request::default() }, bytes))
+        Ok((
+            Request { server: *server as u32, max_tokens: OUTPUT_TOKENS, ..Request::default() },
+            bytes,
+        ))
     }
 
     fn approximate_bytes(&self, _: RequestId) -> Option<usize> {
@@ -281,6 +373,6 @@ impl Observer for Heard {
     fn in_flight(&mut self, _: u64) {}
 
     fn wants_stop(&self) -> bool {
-        crate::signals::have_come()
+        signals::have_come()
     }
 }

@@ -10,7 +10,7 @@ use tokendyno_report::whole;
 use super::{Checklist, Order};
 
 /// Descriptors for everything but connections.
-const SPARE_DESCRIPTORS: u64 = 64;
+pub const SPARE_DESCRIPTORS: u64 = 64;
 const MIN_FREE_BYTES: u64 = 10_000_000;
 const BYTES_PER_RECORD: u64 = 700;
 const BYTES_PER_CHUNK: u64 = 9;

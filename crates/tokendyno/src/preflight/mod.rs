@@ -2,6 +2,7 @@
 
 mod checklist;
 mod files;
+mod first_look;
 mod generation;
 mod machine;
 mod plans;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokendyno_compat::ProbeFlags;
 use tokendyno_engine::Endpoint;
@@ -25,6 +26,9 @@ use tokendyno_workload::Playbook;
 
 pub use self::checklist::Checklist;
 pub use self::files::Loaded;
+pub use self::first_look::FirstLook;
+use self::generation::Pace;
+pub use self::machine::SPARE_DESCRIPTORS;
 use self::servers::Servers;
 pub use self::servers::check_listed;
 use crate::ranks::Meeting;
@@ -46,6 +50,8 @@ pub struct Order {
     pub timed: (&'static [TraceFormat], Option<NonZeroU32>),
     /// Nobody asked for the cap on idle time, so it does not bend a recorded schedule.
     pub has_usual_idle_cap: bool,
+    /// Only if nothing was said of the load.
+    pub first_look: Option<FirstLook>,
     /// How long the server may take to come up.
     pub wait: Duration,
     /// No server is asked anything, so the result is not fit to run.
@@ -67,9 +73,10 @@ pub struct Order {
 impl Order {
     pub fn new(plan: Plan, secrets: Secrets, out: PathBuf) -> Self {
         Self {
+            secrets: secrets.with_query_of(plan.target.route.as_ref()),
             plan,
             earlier: None,
-            secrets,
+            first_look: None,
             scenario: None,
             notes: Vec::new(),
             timed: (&[], None),
@@ -93,6 +100,10 @@ pub struct Ready {
     pub stored: StoredPlan,
     pub playbook: Playbook,
     pub endpoints: Vec<Endpoint>,
+    /// When its preparation began. Absent if it is the only run of its process.
+    pub began: Option<Instant>,
+    /// Absent if the server was not probed.
+    pace: Option<Pace>,
 }
 
 /// Waits for the server, fills in the plan's model and tokenizer, and returns any context limit.
@@ -103,8 +114,13 @@ pub fn survey(order: &mut Order) -> Result<Option<u64>, Checklist> {
     Ok(servers.context_limit(&order.plan))
 }
 
+/// For the only run of a process.
 pub fn prepare(order: &Order) -> Result<Ready, Checklist> {
-    prepare_with(order, &mut Loaded::default())
+    let ready = match order.first_look {
+        Some(first_look) => first_look.prepare(order),
+        None => prepare_with(order, &mut Loaded::default()),
+    };
+    Ok(Ready { began: None, ..ready? })
 }
 
 /// For an order that differs from a checked one only in how much it sends, and where its results go.
@@ -123,6 +139,7 @@ pub fn prepare_again(
 /// `loaded` spares the points of a sweep from each reading the same files.
 pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checklist> {
     let (mut plan, mut list) = (order.plan.clone(), Checklist::default());
+    let began = Instant::now();
     plan.target.header_names = order.secrets.header_names();
     plan.faults().into_iter().for_each(|fault| list.add("plan", CheckStatus::Failed, fault));
     if list.has_failed() {
@@ -172,13 +189,13 @@ pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checkli
         return Err(list);
     };
     list.warn("tokenizer", files::doubts(&plan, playbook.pool()));
-    if !order.offline {
-        generation::check(order, &plan, &playbook, &servers, &mut list);
-    }
+    let pace = (!order.offline)
+        .then(|| generation::check(order, &mut plan, &playbook, &servers, &mut list))
+        .flatten();
     if list.has_failed() {
         return Err(list);
     }
-    Ok(ready(order, plan, playbook, salt, servers, list))
+    Ok(Ready { began: Some(began), pace, ..ready(order, plan, playbook, salt, servers, list) })
 }
 
 fn ready(
@@ -214,5 +231,5 @@ fn ready(
         .map(|check| check.detail.clone())
         .collect();
     stored.checks = list.0;
-    Ready { stored, playbook, endpoints }
+    Ready { stored, playbook, endpoints, began: None, pace: None }
 }

@@ -35,7 +35,13 @@ pub fn doubts(order: &Order, plan: &Plan, dataset: &Dataset) -> Vec<String> {
     let wants_more = stop.requests.map_or(stop.duration.is_some(), |limit| limit.get() > size);
     let ends_with_file = matches!(&plan.workload, Workload::Prompts(file) if !file.may_repeat);
     let is_judged_by_time = order.scenario.as_ref().is_some_and(|own| own.coverage.is_some());
+    let synthetic =
+        if let Workload::Synthetic(lengths) = plan.workload { Some(lengths) } else { None };
+    let has_no_cap = synthetic.is_some_and(|lengths| lengths.output_tokens.is_none())
+        && tokendyno_wire::cap_in(&plan.target.extra_body).is_none();
     let doubts = [
+        (has_no_cap && plan.target.ignore_eos, "The requests have no cap, so ignore_eos is not sent: replies would run to the end of the context. Give an output length to force one.".into()),
+        (synthetic.is_some() && !plan.counts_tokens(), "There is no tokenizer, so the lengths of prompts are approximate, and every count is the server's. Give --tokenizer the model's folder or hub id for exact lengths.".into()),
         (wants_more && ends_with_file, format!("The run ends once the file's {size} prompts are sent; --repeat-prompts goes on.")),
         (wants_more && plan.is_on_schedule(), format!("The run ends with the schedule's {size} requests; --no-fixed-schedule goes on.")),
         (is_judged_by_time && stop.requests.or(stop.plays).is_some(), "A run that its count ends before its duration is invalid under this scenario; leave the count out.".into()),

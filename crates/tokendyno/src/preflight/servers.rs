@@ -1,6 +1,5 @@
 //! Whether the servers are up, and have the model.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -11,9 +10,9 @@ use tokendyno_record::CheckStatus;
 use tokendyno_sim::OWNER;
 
 use super::{Checklist, Order};
-use crate::sources;
+use crate::{signals, sources};
 
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Servers {
@@ -51,6 +50,13 @@ pub(super) fn reach(order: &Order, plan: &mut Plan, list: &mut Checklist) -> Opt
             list.check("server", wait_for(url, order, deadline), |_| format!("{url} is up"))?;
         if !order.probes.no_preflight {
             list.require("model", check_listed(&plan.target.models, &served))?;
+        }
+        if let count @ 2.. = endpoint.addresses().len() {
+            let finding = format!(
+                "{} has {count} addresses, and the sessions are spread over them",
+                url.host()
+            );
+            list.warn("server", [format!("{finding}. Only one is probed and scraped; give each as a --url of its own to cover all.")]);
         }
         servers.endpoints.push(endpoint);
         servers.served.extend(served);
@@ -102,10 +108,9 @@ fn wait_for(
             is_strict(served)
                 || !served.is_empty() && unlisted_model(&target.models, served).is_none()
         });
-        if is_settled || Instant::now() >= deadline {
+        if is_settled || Instant::now() >= deadline || !signals::sleep(POLL_INTERVAL) {
             return reached;
         }
-        thread::sleep(POLL_INTERVAL);
     }
 }
 

@@ -83,6 +83,8 @@ fn agree(
     let (seed, salt) = meeting.seed_and_salt()?;
     (order.plan.seed, order.salt, order.meeting) = (seed, Some(salt), Some(Arc::clone(meeting)));
     (order.out, order.overwrite) = (Attempt::folder_of(&out, rank), true);
+    // Each rank would size it by its own probe.
+    order.first_look = None;
     if rank > 0 {
         (order.announces, order.progress) = (false, Progress::Off);
     }

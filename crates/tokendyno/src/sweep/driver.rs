@@ -4,20 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use serde_json::{Value, json};
-use tokendyno_analysis::{Cost, Summary};
-use tokendyno_record::Ending;
+use serde_json::Value;
+use tokendyno_analysis::{Cost, WarningKind};
+use tokendyno_plan::Plan;
 use tokendyno_report::printable;
 
 use super::folder::Folder;
 use super::row::{Row, Status};
-use super::search::{Load, Search};
+use super::search::Search;
 use super::server::{self, Started};
 use super::table::Table;
 use super::{Point, Sweep};
-use crate::measure::{self, Measured};
+
 use crate::preflight::{self, Checklist, Loaded, Order};
-use crate::{Exit, output, signals};
+use crate::{Exit, measure, output, signals};
 
 /// Why a point has no data. Two have the same cause if their kinds are equal.
 #[derive(Clone)]
@@ -36,13 +36,21 @@ impl Trouble {
     }
 }
 
+pub struct Outcome {
+    pub table: Table,
+    pub exit: Exit,
+    /// No point came as far as its load, so nothing was overwritten.
+    pub has_kept_earlier: bool,
+}
+
 pub struct Driver<'a> {
     sweep: &'a Sweep,
     folder: Folder,
     loaded: Loaded,
     rows: Vec<Row>,
     searches: Vec<Value>,
-    goals: Value,
+    /// What all points share.
+    plan: Option<Plan>,
     /// The variant whose turn it is, and its server.
     variant: usize,
     server: Option<Started>,
@@ -52,6 +60,8 @@ pub struct Driver<'a> {
     given_up: Vec<Option<Trouble>>,
     stopped: Option<Trouble>,
     has_sent_load: bool,
+    /// The summary could not be written.
+    is_unstored: bool,
 }
 
 impl<'a> Driver<'a> {
@@ -63,15 +73,14 @@ impl<'a> Driver<'a> {
             loaded,
             rows: Vec::new(),
             searches: Vec::new(),
-            goals: sweep
-                .order(sweep.distinct_points()[0])
-                .map_or(Value::Null, |order| json!(order.plan.goals)),
+            plan: sweep.order(sweep.distinct_points()[0]).ok().map(|order| order.plan),
             variant: 0,
             server: None,
             last_trouble: None,
             given_up: vec![None; sweep.variants.len()],
             stopped: None,
             has_sent_load: false,
+            is_unstored: false,
         };
         driver.rows = planned
             .into_iter()
@@ -80,91 +89,69 @@ impl<'a> Driver<'a> {
         driver
     }
 
-    pub fn run(mut self) -> Result<(Table, Exit)> {
-        self.table().write(&self.folder.path)?;
+    pub fn run(mut self) -> Result<Outcome> {
+        self.write_table()?;
         match self.sweep.search {
             Some(search) => {
-                self.sweep.cells().into_iter().try_for_each(|cell| self.search(search, cell))?
+                self.sweep.cells().into_iter().for_each(|cell| self.search(search, cell))
             }
             None => {
                 for index in 0..self.rows.len() {
                     if self.rows[index].status == Status::Pending {
-                        self.rows[index] = self.attempt(
-                            self.rows[index].point,
-                            &format!("{} of {}", index + 1, self.rows.len()),
-                        );
-                        self.table().write(&self.folder.path)?;
+                        let place = format!("{} of {}", index + 1, self.rows.len());
+                        self.rows[index] = self.attempt(self.rows[index].point, &place);
+                        self.store();
                     }
                 }
             }
         }
-        let has_passed = self.table().has_passed();
-        let exit = match (
-            signals::have_come(),
-            has_passed,
-            self.has_sent_load || self.rows.iter().any(|row| row.summary.is_some()),
-        ) {
+        let table = self.table();
+        let has_data = self.has_sent_load || self.rows.iter().any(|row| row.summary.is_some());
+        let exit = match (signals::have_come(), table.has_passed() && !self.is_unstored, has_data) {
             (true, ..) => Exit::Interrupted,
             (_, true, _) => Exit::Passed,
             (_, _, true) => Exit::Failed,
             (_, _, false) => Exit::Refused,
         };
-        Ok((self.table(), exit))
+        Ok(Outcome { table, exit, has_kept_earlier: self.folder.holds_earlier_results() })
     }
 
     fn table(&self) -> Table {
-        Table::new(&self.rows, &self.sweep.variants, self.searches.clone(), self.goals.clone())
+        Table::new(self.sweep, &self.rows, self.searches.clone(), self.plan.as_ref())
+    }
+
+    fn write_table(&self) -> Result<()> {
+        if self.folder.holds_earlier_results() {
+            Ok(())
+        } else {
+            self.table().write(&self.folder.path)
+        }
+    }
+
+    /// A folder that cannot be written stops the sweep, which still prints what it has.
+    fn store(&mut self) {
+        if let Err(error) = self.write_table()
+            && !std::mem::replace(&mut self.is_unstored, true)
+        {
+            output::error(&error);
+            self.stopped = Some(Trouble::new("folder", error));
+        }
     }
 
     fn name(&self, point: Point) -> String {
         point.name(&self.sweep.variants[point.variant])
     }
 
-    fn search(&mut self, search: Search, cell: Point) -> Result<()> {
-        let (mut tried, mut is_complete) = (Vec::new(), true);
-        while let Some(load) = search.next(&tried).filter(|_| is_complete) {
-            let mut passed = true;
-            for repeat in 1..=self.sweep.repeats {
-                let point = Point { repeat, ..cell.at(search.over, load) };
-                let mut row =
-                    self.earlier(point).unwrap_or_else(|| self.attempt(point, "of a search"));
-                let met =
-                    row.summary.as_ref().and_then(|own| own.goodput).map_or(0.0, |good| good.share);
-                if row.status == Status::Passed && met < search.attainment {
-                    (row.status, row.cause) = (
-                        Status::Failed,
-                        format!("only {:.1}% of requests met the limits", met * 100.0),
-                    );
-                }
-                passed &= row.status == Status::Passed;
-                // A load that was never applied says nothing of the capacity.
-                is_complete &= row.summary.is_some() && row.status != Status::Interrupted;
-                self.rows.push(row);
-                self.table().write(&self.folder.path)?;
-            }
-            tried.push((load, passed));
-        }
-        let (best, name, what) = (
-            Search::best(&tried),
-            self.name(cell),
-            if search.over == Load::Rate { "rate" } else { "concurrency" },
-        );
-        let finding = match best {
-            _ if !is_complete => "the search was cut short".into(),
-            Some(best) if best == search.to => {
-                format!("even a {what} of {best} meets the goals; raise the top of the range")
-            }
-            Some(best) => format!("the highest {what} that meets the goals is {best}"),
-            None => format!("not even a {what} of {} meets the goals", search.from),
-        };
-        self.searches.push(json!({
-            "of": name,
-            "over": search.over,
-            "best": best,
-            "is_complete": is_complete,
-            "finding": format!("{name}: {finding}"),
-        }));
-        self.table().write(&self.folder.path)
+    fn search(&mut self, search: Search, cell: Point) {
+        let found = search.conduct(cell, &self.name(cell), self.sweep.repeats, |point| {
+            let row = search
+                .judge(self.earlier(point).unwrap_or_else(|| self.attempt(point, "of a search")));
+            self.rows.push(row.clone());
+            self.store();
+            row
+        });
+        self.searches.push(found);
+        self.store();
     }
 
     /// The row of a point that an earlier process finished with data.
@@ -173,7 +160,9 @@ impl<'a> Driver<'a> {
         let mut summary = tokendyno_analysis::summarize(&run).ok()?;
         summary.cost = Cost::of(&summary, self.sweep.order(point).ok()?.plan.hardware);
         output::store(&run, &summary, None).ok()?;
-        (summary.requests.succeeded > 0).then(|| judge(point, summary, None))
+        let is_whole =
+            summary.warnings.iter().all(|warning| warning.kind != WarningKind::RecordCount);
+        (is_whole && summary.requests.succeeded > 0).then(|| Row::measured(point, summary, None))
     }
 
     fn attempt(&mut self, point: Point, place: &str) -> Row {
@@ -192,9 +181,7 @@ impl<'a> Driver<'a> {
         }
         output::status(&format!("Point {place}: {}", self.name(point)));
         let (row, trouble) = match self.measure(point) {
-            _ if signals::have_come() && !self.folder.point(&self.name(point)).exists() => {
-                return Row::new(point, Status::Pending, "");
-            }
+            Err(_) if signals::have_come() => return Row::new(point, Status::Pending, ""),
             Ok(measured) => measured,
             Err(trouble) => (Row::new(point, Status::NoData, &trouble.message), Some(trouble)),
         };
@@ -230,9 +217,9 @@ impl<'a> Driver<'a> {
     fn measure(&mut self, point: Point) -> Result<(Row, Option<Trouble>), Trouble> {
         let (name, settings) = (self.name(point), &self.sweep.variants[point.variant].server);
         let mut order = self.sweep.order(point).map_err(|error| Trouble::new("plan", error))?;
-        self.folder.set_aside(&name).map_err(|error| Trouble::new("folder", error))?;
+        // Whatever is in the point's folder stays until the point is ready.
         (order.out, order.overwrite, order.announces) =
-            (self.folder.point(&name), false, !self.has_sent_load);
+            (self.folder.point(&name), true, !self.has_sent_load);
         self.connect(&mut order)?;
         let ready = preflight::prepare_with(&order, &mut self.loaded).map_err(Trouble::of)?;
         let plan = &ready.stored.plan;
@@ -241,22 +228,35 @@ impl<'a> Driver<'a> {
             server::reset_cache(plan, &order.secrets)
                 .map_err(|error| Trouble::new("cache reset", error))?;
         }
-        self.has_sent_load = true;
-        let Measured { run, trouble } =
-            measure::measure(&order, ready).map_err(|error| Trouble::new("folder", error))?;
-        let summary = output::summarize(&run).map_err(|error| Trouble::new("folder", error))?;
+        if signals::have_come() {
+            return Ok((Row::new(point, Status::Pending, ""), None));
+        }
+        let of_folder = |error| Trouble::new("folder", error);
+        self.folder
+            .replace_earlier_results()
+            .and_then(|()| self.folder.set_aside(&name))
+            .map_err(of_folder)?;
+        if !std::mem::replace(&mut self.has_sent_load, true) {
+            self.store();
+        }
+        let measured = measure::measure(&order, ready).map_err(of_folder)?;
+        let (summary, measure::Measured { run, trouble }) =
+            (measured.summarize().map_err(of_folder)?, measured);
         let death =
             self.server.take_if(|server| server.has_ended.load(Relaxed) && trouble.is_none());
         let death = death.map(|server| {
             let _ = std::fs::write(run.path().join(super::folder::CUT_SHORT), "");
             Trouble::new("server", format!("the server ended: {}", server.last_words()))
         });
-        let trouble = death.or(trouble.map(|error| Trouble::new("folder", error)));
+        let trouble = death
+            .or(trouble
+                .map(|error| of_folder(error.context("the disk is full or cannot be written"))));
         let of_requests = summary
             .failures
             .first()
             .map(|group| format!("requests ({:?}, {:?})", group.cause, group.http_status));
-        let row = judge(point, summary, trouble.as_ref());
+        let row =
+            Row::measured(point, summary, trouble.as_ref().map(|trouble| trouble.message.as_str()));
         let trouble = trouble.unwrap_or_else(|| {
             Trouble::new(of_requests.as_deref().unwrap_or("requests"), &row.cause)
         });
@@ -305,21 +305,3 @@ impl<'a> Driver<'a> {
 
 /// It is not tried twice, since each try costs the whole timeout.
 const SLOW_START: &str = "server's slow start";
-
-fn judge(point: Point, mut summary: Summary, trouble: Option<&Trouble>) -> Row {
-    let status = match summary.ending {
-        Some(Ending::Interrupted) if trouble.is_none() => Status::Interrupted,
-        _ if summary.requests.succeeded == 0 => Status::NoData,
-        _ if summary.verdict.passed && trouble.is_none() => Status::Passed,
-        _ => Status::Failed,
-    };
-    let said = summary
-        .failures
-        .first()
-        .filter(|_| status != Status::Passed)
-        .map(|group| group.first_message.chars().take(200).collect());
-    let own = || Vec::from_iter(summary.verdict.reasons.iter().cloned().chain(said)).join("; ");
-    let cause = trouble.map_or_else(own, |trouble| trouble.message.clone());
-    summary.details = Default::default();
-    Row { point, status, cause, summary: Some(summary.into()) }
-}

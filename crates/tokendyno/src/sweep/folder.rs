@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokendyno_files::write_file;
+use tokendyno_plan::Route;
 use tokendyno_record::{Ending, FORMAT_VERSION, RunDirectory};
 
-const DEFINITION: &str = "sweep.json";
+pub const DEFINITION: &str = "sweep.json";
 const FOLDERS: [&str; 2] = ["points", "attempts"];
 /// In the folder of a point whose server ended under it.
 pub const CUT_SHORT: &str = "server-ended";
@@ -19,9 +20,11 @@ pub struct Folder {
     _lock: File,
     /// Guards hold it too, so it is free only once an earlier process's server is gone.
     pub servers_lock: File,
+    /// The new `sweep.json`, for as long as the results that it is to replace are still there.
+    replacement: Option<String>,
 }
 
-fn stored(path: &Path) -> Result<Option<Value>> {
+pub fn stored(path: &Path) -> Result<Option<Value>> {
     let file = path.join(DEFINITION);
     let Ok(bytes) = fs::read(&file) else { return Ok(None) };
     let stored: Value = serde_json::from_slice(&bytes).with_context(|| {
@@ -44,9 +47,9 @@ impl Folder {
     pub fn open(path: &Path, definition: &Value, drawn_seed: u64, overwrite: bool) -> Result<Self> {
         let mut names =
             fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let is_foreign = !path.join(DEFINITION).exists()
-            && names
-                .any(|name| !name.as_encoded_bytes().starts_with(b".") && name != "preflight.json");
+        let is_occupied = names
+            .any(|name| !name.as_encoded_bytes().starts_with(b".") && name != "preflight.json");
+        let is_foreign = is_occupied && !path.join(DEFINITION).exists();
         ensure!(
             overwrite || !is_foreign,
             "{} is not empty, and holds no sweep; choose another --out, or add --overwrite",
@@ -56,18 +59,19 @@ impl Folder {
         let servers_lock =
             File::options().create(true).append(true).open(path.join(".servers.lock"))?;
         let _ = servers_lock.lock();
-        if overwrite {
-            // Only what a sweep wrote, since the folder may be the user's own.
-            let entries =
-                FOLDERS.iter().flat_map(|name| fs::read_dir(path.join(name))).flatten().flatten();
-            entries
-                .map(|entry| entry.path())
-                .filter(|old| RunDirectory::open(old).is_ok())
-                .try_for_each(fs::remove_dir_all)?;
-            crate::output::forget_other_results(path, DEFINITION)?;
-        } else if let Some(stored) =
+        let text =
+            RunDirectory::file_text(&json!({ "drawn_seed": drawn_seed, "definition": definition }));
+        let folder = Self { path: path.into(), _lock: lock, servers_lock, replacement: None };
+        if overwrite && is_occupied {
+            return Ok(Self { replacement: Some(text), ..folder });
+        }
+        if let Some(mut stored) =
             stored(path)?.filter(|_| FOLDERS.iter().any(|name| path.join(name).exists()))
         {
+            // Early sweeps stored the values of a route's query.
+            if let Some(route) = stored.pointer_mut("/definition/plan/target/route") {
+                *route = json!(route.as_str().and_then(|text| text.parse::<Route>().ok()));
+            }
             let mut changes = tokendyno_plan::differences(&stored["definition"], definition);
             changes.truncate(MAX_DIFFERENCES);
             ensure!(
@@ -77,11 +81,26 @@ impl Folder {
                 changes.join("\n  ")
             );
         }
-        write_file(
-            path.join(DEFINITION),
-            RunDirectory::file_text(&json!({ "drawn_seed": drawn_seed, "definition": definition })),
-        )?;
-        Ok(Self { path: path.into(), _lock: lock, servers_lock })
+        write_file(path.join(DEFINITION), text).map(|()| folder)
+    }
+
+    /// Whether the folder still holds the results that `--overwrite` is to replace.
+    pub fn holds_earlier_results(&self) -> bool {
+        self.replacement.is_some()
+    }
+
+    /// Removes those results. It is called once a point is ready to be measured.
+    pub fn replace_earlier_results(&mut self) -> Result<()> {
+        let Some(definition) = self.replacement.take() else { return Ok(()) };
+        // Only what a sweep wrote, since the folder may be the user's own.
+        let entries =
+            FOLDERS.iter().flat_map(|name| fs::read_dir(self.path.join(name))).flatten().flatten();
+        entries
+            .map(|entry| entry.path())
+            .filter(|old| RunDirectory::open(old).is_ok())
+            .try_for_each(fs::remove_dir_all)?;
+        crate::output::forget_other_results(&self.path, DEFINITION)?;
+        write_file(self.path.join(DEFINITION), definition)
     }
 
     pub fn point(&self, name: &str) -> PathBuf {
@@ -92,7 +111,7 @@ impl Folder {
     pub fn finished(&self, name: &str) -> Option<RunDirectory> {
         let run = RunDirectory::open(&self.point(name))
             .ok()
-            .filter(|run| !run.path().join(CUT_SHORT).exists())?;
+            .filter(|run| !self.holds_earlier_results() && !run.path().join(CUT_SHORT).exists())?;
         matches!(run.facts().ok()??.end?.ending, Ending::Completed | Ending::TooManyFailures)
             .then_some(run)
     }

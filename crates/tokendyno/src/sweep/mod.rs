@@ -4,6 +4,7 @@ pub mod driver;
 pub mod file;
 pub mod folder;
 pub mod guard;
+pub mod rebuild;
 mod row;
 pub mod search;
 mod server;
@@ -14,7 +15,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tokendyno_plan::Plan;
+use tokendyno_plan::{DEFAULT_ATTAINMENT, Plan};
 use tokendyno_record::{CheckStatus, StoredPlan};
 
 use self::file::{Axes, Variant};
@@ -76,7 +77,7 @@ impl Point {
 }
 
 impl Sweep {
-    pub fn validate(&self) -> Result<()> {
+    fn check_size(&self) -> Result<()> {
         let Axes { concurrency, rate, input_tokens, output_tokens } = &self.axes;
         let sizes = [concurrency, rate, input_tokens, output_tokens].map(|axis| axis.len().max(1));
         let count = sizes
@@ -87,6 +88,12 @@ impl Sweep {
             (1..=MAX_POINTS).contains(&count),
             "a sweep has from 1 to {MAX_POINTS} points, and this one has {count}"
         );
+        Ok(())
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        self.check_size()?;
+        let Axes { concurrency, rate, .. } = &self.axes;
         let mut names = BTreeSet::new();
         for name in self.points().into_iter().map(|point| point.name(&self.variants[point.variant]))
         {
@@ -104,15 +111,20 @@ impl Sweep {
                 if over == Load::Rate { rate } else { concurrency }.is_empty(),
                 "a search chooses its own loads; leave out their list"
             );
-            let Plan { goals, stop, .. } = self.order(self.cells()[0].at(over, to))?.plan;
+            let plan = self.order(self.cells()[0].at(over, to))?.plan;
+            let stop = plan.stop;
             let count = stop.requests.or(stop.plays).map_or(f64::MAX, |own| own.get() as f64);
             ensure!(
                 over == Load::Rate || count >= to,
                 "{count} requests cannot fill {to} lanes; give --duration, more --requests, or a lower --search-range"
             );
             ensure!(
-                goals != Default::default(),
-                "a search needs latency limits; give them with --goodput"
+                !plan.decisive_limits().is_empty(),
+                "a search needs latency limits; give them with --slo or --goodput, as in --slo ttft:p99:500ms,tpot:30ms"
+            );
+            ensure!(
+                plan.attainment.is_some() || attainment == DEFAULT_ATTAINMENT,
+                "the search's attainment applies to limits that have no percentile, and there is none; leave it out"
             );
         }
         Ok(())
@@ -170,6 +182,12 @@ impl Sweep {
         target.models =
             server.model.as_ref().map_or(target.models.clone(), |model| vec![model.0.clone()]);
         order.plan.salts_text = true;
+        // In a search, goals decide each point's verdict too.
+        let has_plain_limit = order.plan.goals != Default::default()
+            || order.plan.slo.limits().iter().any(|limit| limit.percentile.is_none());
+        if let Some(search) = self.search.filter(|_| has_plain_limit) {
+            order.plan.attainment = Some(search.attainment);
+        }
         order.plan.hardware.gpus = self.variants[point.variant].gpus().or(order.plan.hardware.gpus);
         Ok(order)
     }
@@ -244,10 +262,12 @@ impl Sweep {
             })
         });
         let (first, order) = (&checked[0], self.order(self.distinct_points()[0])?);
+        // A search stores its attainment itself.
+        let attainment = order.plan.attainment.filter(|_| self.search.is_none());
         Ok(json!({
             "axes": self.axes, "repeats": self.repeats, "search": self.search, "variants": Value::from_iter(variants),
             "scenario": order.scenario.map(|own| own.name), // A price changes no measurement.
-        "plan": Plan { hardware: Default::default(), ..order.plan },
+        "plan": Plan { hardware: Default::default(), attainment, ..order.plan },
             "tokenizer_fingerprint": first.tokenizer_fingerprint, "dataset_fingerprint": first.dataset.as_ref().map(|own| &own.fingerprint),
         }))
     }

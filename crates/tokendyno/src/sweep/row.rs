@@ -4,6 +4,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokendyno_analysis::{Distribution, Summary};
 
+use tokendyno_record::Ending;
+
 use super::Point;
 use super::file::Variant;
 
@@ -30,6 +32,28 @@ pub struct Row {
 impl Row {
     pub fn new(point: Point, status: Status, cause: impl Into<String>) -> Self {
         Self { point, status, cause: cause.into(), summary: None }
+    }
+
+    /// `trouble` is what cut the point short, apart from its requests.
+    pub fn measured(point: Point, mut summary: Summary, trouble: Option<&str>) -> Self {
+        let status = match summary.ending {
+            None | Some(Ending::Interrupted) if trouble.is_none() => Status::Interrupted,
+            _ if summary.requests.succeeded == 0 => Status::NoData,
+            _ if summary.verdict.passed && trouble.is_none() => Status::Passed,
+            _ => Status::Failed,
+        };
+        let said =
+            summary.failures.first().map(|group| group.first_message.chars().take(200).collect());
+        let cause = match (trouble, status) {
+            (Some(trouble), _) => trouble.into(),
+            (None, Status::Passed) if summary.verdict.caveats.is_empty() => String::new(),
+            (None, Status::Passed) => format!("but {}", summary.verdict.caveats.join("; ")),
+            (None, _) => {
+                Vec::from_iter(summary.verdict.reasons.iter().cloned().chain(said)).join("; ")
+            }
+        };
+        summary.details = Default::default();
+        Self { point, status, cause, summary: Some(summary.into()) }
     }
 
     /// Every row of a sweep has the same keys.
@@ -113,6 +137,10 @@ impl Row {
             ),
             ("joules_per_output_token", json!(cost.and_then(|own| own.joules_per_output_token))),
             ("series", json!(without_load.name(variant))),
+            ("hung", json!(summary.map(|run| run.requests.hung))),
+            ("cancelled", json!(summary.map(|run| run.requests.cancelled))),
+            ("unsent", json!(summary.map(|run| run.requests.unsent))),
+            ("slo_met", json!(summary.and_then(|run| run.slo.as_ref()).map(|slo| slo.met))),
         ];
         cells.extend(later.map(|(name, value)| (name.into(), value)));
         cells

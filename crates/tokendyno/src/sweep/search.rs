@@ -1,6 +1,12 @@
 //! Finds the most load that meets the goals, by halving a range on a logarithmic scale.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokendyno_analysis::{Summary, WarningKind, reaches, share_in_percent};
+use tokendyno_record::Ending;
+
+use super::Point;
+use super::row::{Row, Status};
 
 pub const MAX_POINTS: usize = 10;
 /// The search ends once the best load that passed is within this ratio of one that failed.
@@ -45,7 +51,70 @@ impl Search {
     }
 
     fn usual_attainment() -> f64 {
-        0.95
+        tokendyno_plan::DEFAULT_ATTAINMENT
+    }
+
+    /// Searches the loads of `cell`, and returns what it found. `row_of` gives each point's row.
+    pub(super) fn conduct(
+        &self,
+        cell: Point,
+        name: &str,
+        repeats: u32,
+        mut row_of: impl FnMut(Point) -> Row,
+    ) -> Value {
+        let (mut tried, mut is_complete, mut doubts) = (Vec::new(), true, Vec::new());
+        while let Some(load) = self.next(&tried).filter(|_| is_complete) {
+            let rows = Vec::from_iter(
+                (1..=repeats).map(|repeat| row_of(Point { repeat, ..cell.at(self.over, load) })),
+            );
+            is_complete = rows.iter().all(tells_of_capacity);
+            let passed = rows.iter().all(|row| row.status == Status::Passed);
+            if passed {
+                doubts = doubts_of(&Vec::from_iter(
+                    rows.iter().filter_map(|row| row.summary.as_deref()),
+                ));
+            }
+            tried.push((load, passed));
+        }
+        let (best, what) =
+            (Self::best(&tried), if self.over == Load::Rate { "rate" } else { "concurrency" });
+        let mut finding = match best {
+            _ if !is_complete => "the search was cut short".into(),
+            Some(best) if best == self.to => {
+                format!("even a {what} of {best} meets the goals; raise the top of the range")
+            }
+            Some(best) => format!("the highest {what} that meets the goals is {best}"),
+            None => format!("not even a {what} of {} meets the goals", self.from),
+        };
+        if is_complete && !doubts.is_empty() {
+            finding += &format!(
+                ". That is not certain, since {}; confirm it with a longer run",
+                doubts.join(", and ")
+            );
+        }
+        json!({
+            "of": name,
+            "over": self.over,
+            "best": best,
+            "is_complete": is_complete,
+            "finding": format!("{name}: {finding}"),
+            "doubts": doubts,
+        })
+    }
+
+    /// The points of early sweeps have no attainment in their own plans, so their verdicts ignore the goals.
+    pub(super) fn judge(&self, mut row: Row) -> Row {
+        let unjudged = row.summary.as_ref().filter(|summary| summary.slo.is_none());
+        let share = unjudged.map(|summary| summary.goodput.map_or(0.0, |good| good.share));
+        if let Some(share) =
+            share.filter(|&share| row.status == Status::Passed && !reaches(share, self.attainment))
+        {
+            (row.status, row.cause) = (
+                Status::Failed,
+                format!("only {} of requests met the limits", share_in_percent(share)),
+            );
+        }
+        row
     }
 
     /// `tried` holds each load so far, and whether it passed.
@@ -71,6 +140,37 @@ impl Search {
     pub fn best(tried: &[(f64, bool)]) -> Option<f64> {
         tried.iter().filter(|(_, passed)| *passed).map(|(load, _)| *load).reduce(f64::max)
     }
+}
+
+/// A load that was never applied, or whose records are not whole, says nothing of the capacity.
+fn tells_of_capacity(row: &Row) -> bool {
+    row.status != Status::Interrupted
+        && row.summary.as_ref().is_some_and(|summary| {
+            !matches!(summary.ending, None | Some(Ending::WriteFailed))
+                && summary.warnings.iter().all(|warning| warning.kind != WarningKind::RecordCount)
+        })
+}
+
+/// Why a longer run might refute that a load with these repeats passes.
+fn doubts_of(repeats: &[&Summary]) -> Vec<String> {
+    let has = |kind| {
+        repeats.iter().flat_map(|summary| &summary.warnings).any(|warning| warning.kind == kind)
+    };
+    let requests: u64 = repeats.iter().map(|summary| summary.requests.succeeded).sum();
+    let doubts = [
+        (
+            WarningKind::FewSamples,
+            format!(
+                "that load was judged by only {}",
+                tokendyno_report::counted(requests, "request")
+            ),
+        ),
+        (WarningKind::NoSteadyState, "it never reached a steady state".into()),
+        (WarningKind::Backlog, "requests were piling up".into()),
+        (WarningKind::Undecided, "many requests were cut off before they could be judged".into()),
+        (WarningKind::ClientBound, "the client set some figures".into()),
+    ];
+    doubts.into_iter().filter_map(|(kind, doubt)| has(kind).then_some(doubt)).collect()
 }
 
 #[cfg(test)]

@@ -7,14 +7,14 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokendyno_analysis::{Estimate, METRICS, Summary, Warning};
 use tokendyno_files::{csv_rows, write_file};
+use tokendyno_plan::Plan;
 use tokendyno_record::RunDirectory;
 use tokendyno_report::{figure, printable};
 
-use super::Point;
-use super::file::Variant;
 use super::row::Row;
+use super::{Point, Sweep};
 
-const FILE: &str = "sweep_summary.json";
+pub const FILE: &str = "sweep_summary.json";
 
 #[derive(Default, Serialize, serde::Deserialize)]
 #[serde(default)]
@@ -27,6 +27,10 @@ pub struct Table {
     /// One for each kind, with the first point's words.
     pub warnings: Vec<Value>,
     pub goals: Value,
+    /// The limits that decide each point's verdict, in words.
+    pub slo: Option<String>,
+    /// The searches that have no finding yet.
+    pub open_searches: usize,
     pub simulated: bool,
 }
 
@@ -39,7 +43,14 @@ fn over_repeats(point: &str, runs: &[(Point, &Summary)]) -> Value {
 }
 
 impl Table {
-    pub fn new(rows: &[Row], variants: &[Variant], searches: Vec<Value>, goals: Value) -> Self {
+    /// `plan` is what all points share.
+    pub(super) fn new(
+        sweep: &Sweep,
+        rows: &[Row],
+        searches: Vec<Value>,
+        plan: Option<&Plan>,
+    ) -> Self {
+        let variants = &sweep.variants;
         let name = |point: Point| point.name(&variants[point.variant]);
         let measured = Vec::from_iter(
             rows.iter().filter_map(|row| Some((row.point, row.summary.as_deref()?))),
@@ -69,16 +80,18 @@ impl Table {
         });
         Self {
             points: rows.iter().map(|row| row.cells(&variants[row.point.variant])).collect(),
+            open_searches: sweep.search.map_or(0, |_| sweep.cells().len() - searches.len()),
             searches,
             repeats: repeats.collect(),
             warnings: warnings.collect(),
-            goals,
+            goals: json!(plan.map(|plan| plan.goals)),
+            slo: plan.and_then(tokendyno_report::describe_slo),
             simulated: measured.iter().any(|own| own.1.simulated),
         }
     }
 
     pub fn is_in(folder: &Path) -> bool {
-        folder.join(FILE).is_file()
+        [FILE, super::folder::DEFINITION].iter().any(|name| folder.join(name).is_file())
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
@@ -103,6 +116,7 @@ impl Table {
 
     pub fn has_passed(&self) -> bool {
         match self.searches.is_empty() {
+            _ if self.open_searches > 0 || self.points.is_empty() => false,
             true => self
                 .points
                 .iter()
@@ -178,23 +192,34 @@ impl Table {
                 text(cells, "cause")
             ));
         }
+        for warning in &self.warnings {
+            let text = |key: &str| printable(warning[key].as_str().unwrap_or_default());
+            let mut points = warning["points"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+                .map(printable);
+            lines.push(format!(
+                "Warning, at {}: {}",
+                points.next().unwrap_or_default(),
+                text("message")
+            ));
+            let others = Some(Vec::from_iter(points).join(", ")).filter(|names| !names.is_empty());
+            lines.extend(others.map(|names| format!("  The same kind of warning is at {names}.")));
+            lines.push(format!("  {}", text("remedy")));
+        }
+        lines.extend(self.slo.as_ref().map(|limits| format!("The SLO is {}.", printable(limits))));
         lines.extend(
             self.searches
                 .iter()
                 .map(|found| printable(found["finding"].as_str().unwrap_or_default())),
         );
+        lines.extend((self.open_searches > 0).then(|| "The search did not finish.".into()));
         lines.extend(
             self.simulated
                 .then(|| "SIMULATED: these figures describe no real model or hardware.".into()),
         );
-        let doubts = self.warnings.iter().filter(|own| own["kind"] == "client_bound");
-        lines.extend(doubts.map(|own| {
-            printable(&format!(
-                "Warning, at {}: {}",
-                own["points"].to_string().replace(['[', ']', '"'], ""),
-                own["message"].as_str().unwrap_or_default()
-            ))
-        }));
         lines.iter().map(|line| format!("{}\n", line.trim_end())).collect()
     }
 }

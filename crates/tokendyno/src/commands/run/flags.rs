@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use tokendyno_compat::ProbeFlags;
 use tokendyno_plan::parse::{count, fields, goals, share};
 use tokendyno_plan::{
-    Api, CacheBust, Goals, HeaderName, InvalidValue, NestedTimes, RampShape, Route, Seconds,
+    Api, CacheBust, Goals, HeaderName, InvalidValue, NestedTimes, RampShape, Route, Seconds, Slo,
     TraceFormat, TraceOrder, UsageReports,
 };
 
@@ -77,7 +77,7 @@ pub struct ServerFlags {
     /// The server's address; with several, each conversation keeps to one [default: http://127.0.0.1:8000]
     #[arg(long)]
     pub url: Vec<String>,
-    /// A path in place of the API's usual one
+    /// A path in place of the API's usual one; the values of its query are never stored
     #[arg(long, value_name = "PATH")]
     pub route: Option<Route>,
     /// The model; a trace's models map onto a list in order [default: the server's first]
@@ -110,10 +110,10 @@ pub struct ServerFlags {
     /// or `none` [default: X-Session-Affinity]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub affinity_header: Vec<HeaderName>,
-    /// Bind each conversation to one of Dynamo's workers for this many seconds, by nvext.session_control
+    /// For older releases of Dynamo: bind each conversation to a worker for this many seconds, by nvext.session_control
     #[arg(long, value_name = "SECONDS")]
     pub dynamo_session_timeout: Option<u32>,
-    /// One more header for each request; its value is never stored
+    /// A header for each request, which replaces ours of that name; its value is never stored
     #[arg(long, short = 'H', value_name = "NAME:VALUE")]
     pub header: Vec<String>,
     /// More fields for each body, as NAME:VALUE or a JSON object; they are stored with the plan
@@ -238,6 +238,12 @@ pub struct LoadFlags {
     /// [default: linear]
     #[arg(long, value_name = "SHAPE", requires = "ramp_to", value_parser = one_of::<RampShape>(&["linear", "exponential"]))]
     pub ramp: Option<RampShape>,
+    /// Fail the run unless it meets these limits on ttft, tpot, itl and e2e, as in ttft:p99:500ms,tpot:30ms
+    #[arg(long, value_name = "LIMITS")]
+    pub slo: Vec<Slo>,
+    /// The share of requests that must meet the limits that have no percentile; with it, --goodput decides the verdict too [default: 95%]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub attainment: Option<f64>,
     /// Also count the requests within limits, such as ttft:500ms,tpot:30ms,e2e:10s
     #[arg(long, value_name = "LIMITS", value_parser = goals)]
     pub goodput: Option<Goals>,

@@ -10,7 +10,7 @@ use tokendyno_plan::{Seconds, Secrets, Stop, TraceFormat, Workload};
 pub use self::flags::Flags;
 pub use self::resolve::Base;
 use crate::Exit;
-use crate::preflight::Order;
+use crate::preflight::{FirstLook, Order};
 use crate::ranks::{Share, Spread};
 
 const FIRST_LOOK_REQUESTS: u64 = 100;
@@ -59,7 +59,12 @@ pub fn order(flags: &Flags, base: &Base) -> Result<Order> {
         || flags.load.concurrency.is_some()
         || plan.is_open_loop()
         || plan.stop != Stop::default();
-    if !has_load && matches!(plan.workload, Workload::Synthetic(_)) {
+    let first_look =
+        (!has_load && matches!(plan.workload, Workload::Synthetic(_))).then_some(FirstLook {
+            chooses_input: flags.synthetic == Default::default(),
+            chooses_output: flags.workload.output_tokens.is_none(),
+        });
+    if first_look.is_some() {
         (plan.stop.requests, plan.stop.duration) =
             (NonZeroU64::new(FIRST_LOOK_REQUESTS), Some(FIRST_LOOK_TIME));
     }
@@ -75,7 +80,12 @@ pub fn order(flags: &Flags, base: &Base) -> Result<Order> {
             && base.written.pointer("/workload/replay/system_idle_cap").is_none(),
         earlier: base.earlier.clone(),
         scenario,
-        notes: Vec::from_iter(note.flatten()),
+        notes: note
+            .flatten()
+            .into_iter()
+            .chain(base.doubts_of_goals().into_iter().filter(|_| flags.load.goodput.is_none()))
+            .collect(),
+        first_look,
         timed: (timed, flags.load.concurrency),
         wait: flags.wait.map(Seconds::get).unwrap_or_default(),
         probes: flags.probes,

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokendyno_plan::file::Document;
 use tokendyno_plan::parse::{dataset_source, tokenizer_source};
 use tokendyno_plan::{
-    Api, BUILTIN_TOKENIZER, ClientTemplate, LengthRange, Pacing, Plan, PromptFile, Ramp, Rate,
-    Replay, Scraping, StartRange, Synthetic, Target, TraceSource, Warmup, Workload,
+    Address, Api, BUILTIN_TOKENIZER, ClientTemplate, LengthRange, Pacing, Plan, PromptFile, Ramp,
+    Rate, Replay, Scraping, Slo, StartRange, Synthetic, Target, TraceSource, Warmup, Workload,
 };
 use tokendyno_record::StoredPlan;
 
@@ -17,6 +17,7 @@ use super::flags::{
     Flags, FramingFlags, LoadFlags, MetricsFlags, ReplayFlags, ServerFlags, SyntheticFlags,
     WarmupFlags, WorkloadFlags,
 };
+use crate::commands::shared::route_of;
 
 /// What the flags are laid over.
 #[derive(Default)]
@@ -44,8 +45,31 @@ impl Base {
         Self::written_in(&file, file.value.clone(), &[])
     }
 
+    /// A goal without a unit is seconds in a file and milliseconds as a flag, which is easily mixed up.
+    pub fn doubts_of_goals(&self) -> Vec<String> {
+        let goals = self.written["goals"].as_object().filter(|_| self.earlier.is_none());
+        let doubt = |(name, written): (&String, &Value)| {
+            let bare = written.as_f64().or_else(|| written.as_str()?.trim().parse().ok());
+            bare.filter(|&seconds| seconds >= 1.0).map(|number| {
+                format!("The goal {name}: {number} has no unit, so it means {number} seconds, and not milliseconds; write {number}ms or {number}s.")
+            })
+        };
+        goals.into_iter().flatten().filter_map(doubt).collect()
+    }
+
     /// `written` stands in the file under `parents`.
-    pub fn written_in(file: &Document, written: Value, parents: &[&str]) -> Result<Self> {
+    pub fn written_in(file: &Document, mut written: Value, parents: &[&str]) -> Result<Self> {
+        let address =
+            written.pointer("/target/url").and_then(|url| url.as_str()?.parse::<Address>().ok());
+        if let Some(Address { base, api: Some(api), route }) = address
+            && let Some(target) = written["target"].as_object_mut()
+        {
+            target.insert("url".into(), json!(base));
+            target.entry("api").or_insert(json!(api));
+            route
+                .into_iter()
+                .for_each(|route| _ = target.entry("route").or_insert(route.as_sent().into()));
+        }
         let mut plan: Plan = file.typed_part(&written, parents)?;
         if let Workload::Prompts(PromptFile { path, .. })
         | Workload::Traces { source: TraceSource::File { path, .. }, .. } = &mut plan.workload
@@ -56,12 +80,7 @@ impl Base {
         if !["", BUILTIN_TOKENIZER].contains(&plan.tokenizer.as_str()) {
             plan.tokenizer = file.locate(plan.tokenizer.as_ref()).to_string_lossy().into();
         }
-        if let (None, Some(api)) = (
-            written.pointer("/target/api"),
-            written.pointer("/target/url").and_then(|url| Api::named_by(url.as_str()?)),
-        ) {
-            plan.target.api = api;
-        }
+
         plan.target.add_fields(&Default::default());
         Ok(Self { plan, earlier: None, written })
     }
@@ -86,7 +105,7 @@ pub fn plan(flags: &Flags, mut plan: Plan) -> Result<Plan> {
     apply_framing(flags, &mut plan);
     plan.client.profiler =
         plan.client.profiler.take().or(flags.server.profile.then(Default::default));
-    set(&mut plan.goals, flags.load.goodput);
+    apply_limits(&flags.load, &mut plan)?;
     plan.hardware = flags.hardware.over(plan.hardware);
     apply_pacing(flags, &mut plan)?;
     apply_load(&flags.load, &mut plan);
@@ -124,14 +143,39 @@ fn set<T>(setting: &mut T, flag: Option<T>) {
     }
 }
 
+fn apply_limits(flags: &LoadFlags, plan: &mut Plan) -> Result<()> {
+    set(&mut plan.goals, flags.goodput);
+    if !flags.slo.is_empty() {
+        plan.slo = flags.slo.iter().try_fold(Slo::default(), Slo::and).context("--slo")?;
+        // The plan's attainment goes with the limits that it applied to.
+        let has_use = plan.decisive_limits().iter().any(|limit| limit.percentile.is_none());
+        plan.attainment.take_if(|_| !has_use);
+    }
+    set(&mut plan.attainment, flags.attainment.map(Some));
+    Ok(())
+}
+
 fn apply_server(flags: &ServerFlags, target: &mut Target) -> Result<()> {
-    if let Some((first, more)) = flags.url.split_first() {
-        target.url = first.parse().context("--url")?;
-        target.more_urls =
-            more.iter().map(|url| url.parse()).collect::<Result<_, _>>().context("--url")?;
+    let addresses = flags
+        .url
+        .iter()
+        .map(|url| url.parse())
+        .collect::<Result<Vec<Address>, _>>()
+        .context("--url")?;
+    if let Some((first, more)) = addresses.split_first() {
+        ensure!(
+            more.iter().all(|other| other.route == first.route
+                && other
+                    .api
+                    .is_none_or(|api| Some(api) == first.api.or(flags.api).or(Some(target.api)))),
+            "the addresses of --url end in different paths, and all servers get the same one; leave the paths out, and use --api or --route"
+        );
+        (target.url, target.more_urls) =
+            (first.base.clone(), more.iter().map(|other| other.base.clone()).collect());
+        set(&mut target.route, route_of(first, flags.route.as_ref())?.map(Some));
     }
     set(&mut target.route, flags.route.clone().map(Some));
-    let named = flags.url.first().and_then(|url| Api::named_by(url));
+    let named = addresses.first().and_then(|address| address.api);
     ensure!(
         named.zip(flags.api).is_none_or(|(named, given)| named == given),
         "--url ends in one API's route and --api names the other; leave out one of them"
@@ -310,6 +354,7 @@ fn apply_warmup(flags: &WarmupFlags, warmup: &mut Warmup) {
         requests: flags.warmup_requests,
         duration: flags.warmup_duration,
         grace: None,
+        ignores_rate: false,
     };
     let grace = flags.warmup_grace.or(warmup.grace);
     *warmup = Warmup { grace, ..if given == Warmup::default() { *warmup } else { given } };

@@ -1,0 +1,183 @@
+//! The one account of every request that was due: succeeded, failed, hung, cut off while healthy,
+//! or never sent. Goodput, the SLO and the verdict are all read from it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use tokendyno_plan::{Pacing, Plan};
+use tokendyno_record::{Cause, Failure, Outcome, Record, RunFacts};
+
+use crate::cut_off::{CutOff, Yardstick};
+use crate::slo::{Attainment, Judge};
+use crate::{CutOffFigures, FailureGroup, RequestCounts, RequestMetrics, Samples};
+
+/// A request that was due for longer than this when the run ended, and had not left, was never sent.
+const OVERDUE_NS: u64 = 100_000_000;
+
+#[derive(Default)]
+pub(crate) struct Account {
+    counts: RequestCounts,
+    /// A bit for each play, since those of several ranks leave gaps.
+    plays: BTreeMap<u64, u64>,
+    failures: BTreeMap<(Cause, Option<u16>), FailureGroup>,
+    cut_off: Vec<CutOff>,
+    yardstick: Yardstick,
+    judge: Judge,
+    buffered: u64,
+    last_arrival_ns: u64,
+}
+
+/// The account, once every record is in it.
+pub(crate) struct Balance {
+    pub counts: RequestCounts,
+    /// The most common first.
+    pub failures: Vec<FailureGroup>,
+    pub hung: Vec<CutOff>,
+    pub cut_off: Option<CutOffFigures>,
+    pub cancelled_output: u64,
+    pub attainment: Attainment,
+    /// Successes that arrived in one piece.
+    pub buffered: u64,
+}
+
+/// Whether a record is of a request that the client never got round to sending.
+pub(crate) fn is_unsent(Record { times, outcome, .. }: &Record) -> bool {
+    *outcome == Outcome::Cancelled
+        && times.sent_ns.is_none()
+        && times.ended_ns.saturating_sub(times.due_ns) > OVERDUE_NS
+}
+
+impl Account {
+    pub fn new(plan: &Plan) -> Self {
+        Self { judge: Judge::new(plan), ..Self::default() }
+    }
+
+    pub fn add(&mut self, record: &Record, metrics: &RequestMetrics) {
+        self.last_arrival_ns = self.last_arrival_ns.max(crate::pace::arrival(&record.times));
+        if is_unsent(record) {
+            self.counts.unsent += 1;
+            return;
+        }
+        self.counts.issued += 1;
+        self.counts.resent += u64::from(record.transport.resent);
+        *self.plays.entry(record.request.play / 64).or_default() |= 1 << (record.request.play % 64);
+        match &record.outcome {
+            Outcome::Succeeded => {
+                self.counts.succeeded += 1;
+                self.counts.short += u64::from(is_short(record, metrics));
+                self.buffered += u64::from(metrics.is_buffered);
+                self.yardstick.add(record, metrics);
+                self.judge.add_success(record, metrics);
+            }
+            Outcome::Failed(failure) => self.add_failures(failure, record.reply.http_status, 1),
+            Outcome::Cancelled => {
+                if metrics.ttft_ns.is_some() {
+                    self.yardstick.add(record, metrics);
+                }
+                let readings = self.judge.read_cut_off(record, metrics);
+                self.cut_off.push(CutOff::new(record, metrics, readings));
+            }
+        }
+    }
+
+    fn add_failures(
+        &mut self,
+        Failure { cause, message }: &Failure,
+        http_status: Option<u16>,
+        count: u64,
+    ) {
+        self.counts.failed += count;
+        self.counts.overflowed += u64::from(*cause == Cause::ContextOverflow);
+        let first = || FailureGroup {
+            cause: *cause,
+            http_status,
+            count: 0,
+            first_message: message.clone(),
+        };
+        self.failures.entry((*cause, http_status)).or_insert_with(first).count += count;
+    }
+
+    pub fn close(mut self, plan: &Plan, facts: Option<&RunFacts>) -> Balance {
+        let (hung, healthy): (Vec<_>, Vec<_>) = std::mem::take(&mut self.cut_off)
+            .into_iter()
+            .partition(|request| self.yardstick.has_hung(request));
+        if let Some(longest) = hung.iter().map(CutOff::silence_ns).max() {
+            let message =
+                format!("silent for up to {:.1} s when the run ended", longest as f64 / 1e9);
+            self.add_failures(&Failure::new(Cause::Hung, message), None, hung.len() as u64);
+        }
+        healthy.iter().for_each(|request| self.judge.add_cut_off(&request.readings));
+        let unsent = self.counts.unsent.saturating_add(self.unrecorded(plan, facts));
+        let counts = RequestCounts {
+            due: self.counts.issued.saturating_add(unsent),
+            cancelled: healthy.len() as u64,
+            hung: hung.len() as u64,
+            unsent,
+            plays: self.plays.values().map(|bits| u64::from(bits.count_ones())).sum(),
+            short: if plan.target.ignore_eos { self.counts.short } else { 0 },
+            ..self.counts
+        };
+        let mut failures = Vec::from_iter(self.failures.into_values());
+        failures.sort_by_key(|group| std::cmp::Reverse(group.count));
+        let mut ttft = Samples::default();
+        healthy.iter().for_each(|request| ttft.add_some(request.ttft_ns));
+        Balance {
+            attainment: self.judge.finish(&counts, is_mostly_buffered(self.buffered, &counts)),
+            counts,
+            failures,
+            hung,
+            cut_off: (!healthy.is_empty()).then(|| CutOffFigures { ttft_ms: ttft.milliseconds() }),
+            cancelled_output: healthy.iter().map(|request| u64::from(request.output_tokens)).sum(),
+            buffered: self.buffered,
+        }
+    }
+
+    /// The arrivals that never became a record. Early runs did not count them, and there the time
+    /// from the last arrival that did to the deadline tells how many there were.
+    fn unrecorded(&self, plan: &Plan, facts: Option<&RunFacts>) -> u64 {
+        /// A Poisson process leaves a gap of this many arrivals once in 22,000 runs.
+        const MIN_ESTIMATE: f64 = 10.0;
+        let Some((facts, end)) = facts.and_then(|facts| Some((facts, facts.end.as_ref()?))) else {
+            return 0;
+        };
+        match (end.unsent, plan.pacing, plan.stop.duration, plan.stop.requests.or(plan.stop.plays))
+        {
+            (Some(count), ..) => count,
+            (None, Pacing::Rate(rate), Some(duration), None)
+                if rate.max_lanes.is_some()
+                    && end.ending == tokendyno_record::Ending::Completed =>
+            {
+                let last_s = self.last_arrival_ns.saturating_sub(facts.measuring_ns.unwrap_or(0))
+                    as f64
+                    / 1e9;
+                let missing = rate.at(1.0) * (f64::from(duration) - last_s);
+                let burstiness = rate.burstiness.unwrap_or(1.0).min(1.0);
+                if missing * burstiness > MIN_ESTIMATE { missing.round() as u64 - 1 } else { 0 }
+            }
+            _ => 0,
+        }
+    }
+}
+
+impl Balance {
+    /// Then the few replies that seem to have streamed are not believed either.
+    pub fn is_mostly_buffered(&self) -> bool {
+        is_mostly_buffered(self.buffered, &self.counts)
+    }
+
+    pub fn hung_ids(&self) -> HashSet<String> {
+        self.hung.iter().map(|request| request.id.clone()).collect()
+    }
+}
+
+fn is_mostly_buffered(buffered: u64, counts: &RequestCounts) -> bool {
+    buffered * 2 > counts.succeeded
+}
+
+fn is_short(Record { request, .. }: &Record, metrics: &RequestMetrics) -> bool {
+    metrics.output_tokens.is_some_and(|(tokens, source)| {
+        // A recount of text can differ a little from what was generated.
+        let slack =
+            if source == crate::TokenSource::Client { 2 + request.max_tokens / 10 } else { 0 };
+        tokens.saturating_add(slack) < request.max_tokens
+    })
+}

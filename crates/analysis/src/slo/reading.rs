@@ -1,0 +1,101 @@
+//! What one request shows of one limit.
+
+use tokendyno_plan::{Latency, Limit};
+use tokendyno_record::Record;
+
+use crate::RequestMetrics;
+
+/// A stream that was cut off is judged by its pace so far once it has this many tokens.
+const MIN_TOKENS_FOR_PACE: u32 = 8;
+
+/// Times are in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reading {
+    Within(u64),
+    /// For a request that was cut off, the time is the least that it would have been.
+    Over(u64),
+    /// It meets no limit.
+    Unknown,
+    /// A reply of one token has no time between tokens.
+    Exempt,
+    /// It was cut off before it had missed the limit.
+    Undecided,
+}
+
+/// A request as its user would have seen it.
+pub(super) struct Seen<'a> {
+    pub record: &'a Record,
+    pub metrics: &'a RequestMetrics,
+    /// From when it was due to its send, where that counts.
+    pub late_ns: u64,
+}
+
+pub(super) fn nanos(limit: &Limit) -> u64 {
+    limit.time.get().as_nanos() as u64
+}
+
+impl Reading {
+    fn of(time_ns: u64, limit: &Limit) -> Self {
+        if time_ns <= nanos(limit) { Self::Within(time_ns) } else { Self::Over(time_ns) }
+    }
+
+    pub fn is_miss(self) -> bool {
+        matches!(self, Self::Over(_) | Self::Unknown)
+    }
+}
+
+impl Seen<'_> {
+    pub fn read_success(&self, limit: &Limit) -> Reading {
+        let metrics = self.metrics;
+        let has_one_token = match metrics.streamed_tokens() {
+            Some(tokens) => tokens <= 1,
+            None => self.record.request.max_tokens == 1,
+        };
+        let time_ns = match limit.latency {
+            Latency::Ttft => metrics.ttft_ns.map(|time| time.saturating_add(self.late_ns)),
+            Latency::E2e => metrics.e2e_ns.map(|time| time.saturating_add(self.late_ns)),
+            Latency::Tpot | Latency::Itl if has_one_token && metrics.output_chunks <= 1 => {
+                return Reading::Exempt;
+            }
+            Latency::Tpot => metrics.tpot_ns,
+            Latency::Itl => gap_at(limit, metrics.gaps(self.record))
+                .filter(|_| metrics.longest_gap_ns > Some(0)),
+        };
+        time_ns.map_or(Reading::Unknown, |time_ns| Reading::of(time_ns, limit))
+    }
+
+    pub fn read_cut_off(&self, limit: &Limit) -> Reading {
+        let (metrics, age_ns) = (self.metrics, self.metrics.e2e_ns.unwrap_or(0));
+        let least_ns = match limit.latency {
+            Latency::Ttft => Some(metrics.ttft_ns.unwrap_or(age_ns).saturating_add(self.late_ns)),
+            Latency::E2e => Some(age_ns.saturating_add(self.late_ns)),
+            Latency::Tpot => self.pace_so_far(),
+            Latency::Itl => gap_at(limit, self.gaps_so_far(limit)),
+        };
+        least_ns.filter(|&time_ns| time_ns > nanos(limit)).map_or(Reading::Undecided, Reading::Over)
+    }
+
+    /// With the silence at its end, if that alone is over the limit.
+    pub fn gaps_so_far(&self, limit: &Limit) -> impl Iterator<Item = u64> {
+        let RequestMetrics { e2e_ns, last_token_ns, .. } = *self.metrics;
+        let silence_ns = e2e_ns.zip(last_token_ns).map(|(age, last)| age.saturating_sub(last));
+        self.metrics.gaps(self.record).chain(silence_ns.filter(|&time_ns| time_ns > nanos(limit)))
+    }
+
+    /// The TPOT if the next token came now. After only a few, it is that if all the rest came with it.
+    fn pace_so_far(&self) -> Option<u64> {
+        let (metrics, cap) = (self.metrics, self.record.request.max_tokens);
+        let decoding_ns = metrics.e2e_ns?.saturating_sub(metrics.ttft_ns?);
+        let tokens = metrics.streamed_tokens().filter(|&tokens| tokens >= MIN_TOKENS_FOR_PACE);
+        let tokens = tokens.map(|tokens| tokens.max(metrics.output_chunks));
+        decoding_ns.checked_div(tokens.or(cap.checked_sub(1))?.into())
+    }
+}
+
+/// A request's gap at the limit's percentile, or else its longest.
+fn gap_at(limit: &Limit, gaps: impl Iterator<Item = u64>) -> Option<u64> {
+    let Some(percentile) = limit.percentile else { return gaps.max() };
+    let mut gaps = Vec::from_iter(gaps);
+    let rank = super::rank(percentile / 100.0, gaps.len() as f64) as usize;
+    (!gaps.is_empty()).then(|| *gaps.select_nth_unstable(rank - 1).1)
+}

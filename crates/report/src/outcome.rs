@@ -1,0 +1,106 @@
+//! What became of a run's requests, and its verdict, in the words that the console and the page share.
+
+use tokendyno_analysis::{FailureGroup, RequestCounts, SloResult, Summary, share_in_percent};
+use tokendyno_record::{Cause, Ending};
+
+use crate::markup::Table;
+use crate::text::{figure, printable, whole};
+
+const MAX_MESSAGE_CHARS: usize = 200;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Headline {
+    Passed,
+    /// It passed, and its verdict has caveats.
+    Qualified,
+    Failed,
+    Interrupted,
+    Incomplete,
+}
+
+/// The headline, and the reasons or the caveats that go with it.
+pub(crate) fn headline(Summary { ending, verdict, .. }: &Summary) -> (Headline, String) {
+    let headline = match ending {
+        None => Headline::Incomplete,
+        Some(Ending::Interrupted) => Headline::Interrupted,
+        Some(_) if !verdict.passed => Headline::Failed,
+        Some(_) if verdict.caveats.is_empty() => Headline::Passed,
+        Some(_) => Headline::Qualified,
+    };
+    (headline, if verdict.passed { &verdict.caveats } else { &verdict.reasons }.join("; "))
+}
+
+/// Every request that was due, apart from the successes.
+pub(crate) fn describe_others(counts: &RequestCounts) -> String {
+    let if_any = |count: u64, text: &dyn Fn(String) -> String| {
+        (count > 0).then(|| text(whole(count))).unwrap_or_default()
+    };
+    format!(
+        "{} failed{}, {} cancelled{}",
+        whole(counts.failed),
+        if_any(counts.hung, &|count| format!(" ({count} of them hung)")),
+        whole(counts.cancelled),
+        if_any(counts.unsent, &|count| format!(", {count} never sent"))
+    )
+}
+
+/// What the latencies do not cover, if anything.
+pub(crate) fn describe_left_out(counts: &RequestCounts) -> Option<String> {
+    let parts = [
+        (counts.failed - counts.hung, "that failed"),
+        (counts.hung, "that hung"),
+        (counts.cancelled, "that the end of the run cut off"),
+        (counts.unsent, "never sent"),
+    ];
+    let parts = parts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, fate)| format!("{} {fate}", whole(*count)));
+    let parts = Some(Vec::from_iter(parts).join(", ")).filter(|parts| !parts.is_empty())?;
+    Some(format!(
+        "The latencies leave out {} of {} requests: {parts}.",
+        whole(counts.due - counts.succeeded),
+        whole(counts.due)
+    ))
+}
+
+pub(crate) fn describe_failures(group: &FailureGroup) -> String {
+    let cause = match group.cause {
+        Cause::Connect => "could not connect",
+        Cause::Tls => "TLS failed",
+        Cause::ClientResources => "the client ran out of descriptors or ports",
+        Cause::Disconnected => "connection lost",
+        Cause::Timeout => "timed out",
+        Cause::ContextOverflow => "context overflow",
+        Cause::Overloaded => "overloaded",
+        Cause::HttpStatus => "refused",
+        Cause::ServerError => "error within the reply",
+        Cause::Truncated => "reply cut short",
+        Cause::EmptyReply => "empty reply",
+        Cause::Malformed => "unreadable reply",
+        Cause::Hung => "hung",
+    };
+    let status = group.http_status.map(|status| format!(" (HTTP {status})")).unwrap_or_default();
+    let message: String = group.first_message.chars().take(MAX_MESSAGE_CHARS).collect();
+    let ellipsis = if message.len() < group.first_message.len() { "…" } else { "" };
+    format!("{} × {cause}{status}: {}{ellipsis}", whole(group.count), printable(&message))
+}
+
+/// A row for each limit. One without a percentile is shown at that of the attainment.
+pub(crate) fn slo_table(slo: &SloResult) -> Table {
+    let rows = slo.limits.iter().map(|result| {
+        let percentile = (result.required_share * 1e6).round() / 1e4;
+        let margin = |margin: f64| {
+            format!("{}{}", if margin < 0.0 { "-" } else { "+" }, figure(margin.abs()))
+        };
+        vec![
+            format!("{} p{percentile}", result.metric.label()),
+            figure(result.limit_ms),
+            result.figure_ms.map_or("unknown".into(), figure),
+            result.margin_ms.map(margin).unwrap_or_default(),
+            result.share.map(share_in_percent).unwrap_or_default(),
+            (if result.met { "met" } else { "MISSED" }).into(),
+        ]
+    });
+    Table::new(&["SLO", "Limit, ms", "Measured, ms", "Margin, ms", "Within", "Result"], rows)
+}
