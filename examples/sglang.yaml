@@ -14,7 +14,7 @@ axes:
   concurrency: [4, 16, 64]
 server:
   command: [sglang, serve, --model-path, Qwen/Qwen3-235B-A22B-Instruct-2507-FP8, --port, "{port}"]
-  args: [--tp, "{tp}", --ep, "{tp}", --enable-metrics, --enable-cache-report]
+  args: [--tp-size, "{tp}", --ep-size, "{tp}", --enable-metrics, --enable-cache-report]
   gpus: "{tp}"
   ready_timeout: 1h
   reset_cache: true

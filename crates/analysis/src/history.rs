@@ -35,6 +35,10 @@ pub struct History {
     pub last_error: Option<String>,
     /// Scrapes in which a counter had fallen, as after a restart.
     pub resets: u64,
+    /// The last failure before the first success.
+    pub silent_until: Option<u64>,
+    /// The first failure after the last success.
+    pub silent_since: Option<u64>,
 }
 
 pub struct Series {
@@ -55,8 +59,13 @@ impl History {
         while let Some(scrape) = log.read()? {
             if scrape.error.is_some() {
                 (history.failures, history.last_error) = (history.failures + 1, scrape.error);
+                if history.times.is_empty() {
+                    history.silent_until = Some(scrape.unix_ns);
+                }
+                history.silent_since.get_or_insert(scrape.unix_ns);
                 continue;
             }
+            history.silent_since = None;
             for name in scrape.new {
                 places.push(is_wanted(&name).then_some(history.series.len()));
                 history.series.extend(is_wanted(&name).then(|| Series {
@@ -79,9 +88,17 @@ impl History {
         Ok(history)
     }
 
+    /// From when the endpoint came up to when it went away.
+    pub(crate) fn answering(&self) -> Window {
+        Window {
+            start: self.silent_until.map_or(0, |time| time.saturating_add(1)),
+            end: self.silent_since.unwrap_or(u64::MAX),
+        }
+    }
+
     /// The indices of the scrapes after the window's start, up to its end.
     pub fn within(&self, window: Window) -> Range<usize> {
-        let until = |time| self.times.partition_point(|&own| own <= time);
+        let until = |time| self.times.partition_point(|&scraped| scraped <= time);
         until(window.start)..until(window.end)
     }
 }

@@ -1,22 +1,28 @@
-//! What the server's own metrics say of the measured window, for vLLM, SGLang and TensorRT-LLM.
+//! What the server's own metrics say of the measured window.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::Serialize;
 use tokendyno_plan::Plan;
-use tokendyno_record::{Error, MetricKind, RunDirectory, SeriesName};
+use tokendyno_record::{Error, MetricKind, RunDirectory};
 
-use crate::terms::{NAMES, Term};
+use crate::engines::{engines_of, is_known};
+use crate::gauge::{Gauge, Reading};
+use crate::terms::{SOURCES, Term};
 use crate::{Details, History, Series, Warning, WarningKind, Window};
 
-/// Counters are summed over endpoints and labels. What no endpoint reports is null.
+/// Each figure is of all engines together. What no endpoint reports is null.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ServerFigures {
     /// Those that answered.
     pub endpoints: u32,
-    /// From 0 to 1: the mean over engines, and the peak of any one.
+    /// From 0 to 1: the mean over engines.
     pub kv_use: Option<Level>,
-    /// Requests: the mean of the sum over engines, and the peak of any one.
+    /// Requests: the sum over engines.
     pub running: Option<Level>,
     pub waiting: Option<Level>,
+    /// Of the cache on the GPU.
     pub prefix_hit_rate: Option<f64>,
     /// Of what the GPU missed, the share that another tier had.
     pub offload_hit_rate: Option<f64>,
@@ -28,7 +34,7 @@ pub struct ServerFigures {
     pub paused: Option<Level>,
     pub speculative_acceptance_rate: Option<f64>,
     pub speculative_acceptance_length: Option<f64>,
-    /// The mean of the sum over GPUs, and the peak of any one.
+    /// The sum over GPUs.
     pub power_w: Option<Level>,
     pub time_ms: EngineTime,
 }
@@ -42,20 +48,25 @@ pub struct EngineTime {
     pub whole: Option<f64>,
 }
 
+/// The mean and the peak over time of one quantity.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Level {
     pub mean: f64,
     pub peak: f64,
 }
 
-/// The increases of counters, or the means of gauges, over some series.
+/// The increase of a counter, or of a histogram's sum and count.
 #[derive(Clone, Copy, Default)]
-struct Sum {
+struct Increase {
     total: f64,
-    peak: f64,
-    series: u32,
-    /// A histogram's count, where `total` is its sum.
     observations: f64,
+}
+
+/// What one endpoint, or all of them, showed of each term that they have.
+#[derive(Default)]
+struct Totals {
+    counters: BTreeMap<Term, Increase>,
+    gauges: BTreeMap<Term, Gauge>,
 }
 
 /// The gauges that are charted, and how many times are taken of each.
@@ -67,31 +78,6 @@ const CHARTED: [(Term, &str); 4] = [
 ];
 const MOMENTS: usize = 240;
 
-/// Adds an endpoint's series to the sum of those so far.
-fn add_trends(history: &History, details: &mut Details) {
-    for (term, label) in CHARTED {
-        for series in series_of(history, NAMES[term as usize].1) {
-            let moments = (1..=MOMENTS)
-                .map(|index| [details.end_s * index as f64 / MOMENTS as f64, f64::NAN]);
-            for [time, sum] in details.trends.entry(label).or_insert_with(|| moments.collect()) {
-                let known = history
-                    .times
-                    .partition_point(|&own| own <= details.origin_unix_ns + (*time * 1e9) as u64);
-                let level = known.checked_sub(1).map_or(f64::NAN, |last| series.at(last));
-                *sum = if sum.is_nan() { level } else { *sum + level.max(0.0) };
-            }
-        }
-    }
-}
-
-fn series_of<'a>(history: &'a History, names: &[&'a str]) -> impl Iterator<Item = &'a Series> {
-    let present = names
-        .iter()
-        .copied()
-        .find(|name| history.series.iter().any(|series| series.name.family() == *name));
-    history.series.iter().filter(move |series| Some(series.name.family()) == present)
-}
-
 pub(crate) fn derive(
     run: &RunDirectory,
     plan: &Plan,
@@ -99,97 +85,169 @@ pub(crate) fn derive(
     warnings: &mut Vec<Warning>,
     details: &mut Details,
 ) -> Result<Option<ServerFigures>, Error> {
-    let is_wanted = |name: &SeriesName| {
-        !name.name.ends_with("_bucket")
-            && NAMES.iter().any(|(_, names)| names.contains(&name.family()))
-    };
-    let (mut sums, mut endpoints, mut troubles) = ([Sum::default(); NAMES.len()], 0, Vec::new());
+    let same_round_ns = plan.scraping.interval.get().as_nanos() as u64 / 2;
+    let (mut totals, mut endpoints, mut gaps) = (Totals::default(), 0, Vec::new());
     for (index, url) in plan.metrics_urls().iter().enumerate() {
-        let history = History::read(run, index, is_wanted)?;
+        let history = History::read(run, index, is_known)?;
         let was_named = plan.scraping.urls.iter().any(|named| url.starts_with(&named.to_string()));
         if let Some(error) =
             history.last_error.as_ref().filter(|_| was_named || !history.times.is_empty())
         {
             let (failed, all) = (history.failures, history.failures + history.times.len() as u64);
-            troubles.push(format!("{failed} of {all} scrapes of {url} failed ({error})"));
+            gaps.push(format!("{failed} of {all} scrapes of {url} failed ({error})"));
         }
-        troubles
-            .extend((history.resets > 0).then(|| format!("the counters of {url} started again")));
+        gaps.extend((history.resets > 0).then(|| format!("the counters of {url} started again")));
         endpoints += u32::from(!history.times.is_empty());
-        add_trends(&history, details);
-        NAMES.iter().for_each(|(term, names)| sums[*term as usize].add(&history, names, window));
+        totals.add(Totals::of(&history, window), same_round_ns);
     }
-    let engines = f64::from(sums[Term::KvUse as usize].series.max(1));
-    details
-        .trends
-        .get_mut("KV use")
-        .into_iter()
-        .flatten()
-        .for_each(|[_, sum]| *sum *= 100.0 / engines);
-    if !troubles.is_empty() {
+    totals.add_trends(details);
+    if !gaps.is_empty() {
         warnings.push(Warning {
             kind: WarningKind::ServerMetrics,
-            message: format!("The server's own figures have gaps: {}.", troubles.join("; ")),
+            message: format!("The server's own figures have gaps: {}.", gaps.join("; ")),
             remedy: "Check the addresses, and whether a worker restarted.".into(),
         });
     }
-    Ok((endpoints > 0).then(|| figures(&sums, endpoints)))
+    Ok((endpoints > 0).then(|| totals.figures(window, endpoints)))
 }
 
-impl Sum {
-    fn add(&mut self, history: &History, names: &[&str], window: Window) {
-        let scrapes = history.within(window);
-        for series in series_of(history, names) {
-            if series.name.kind == MetricKind::Histogram && series.name.name.ends_with("_count") {
-                self.observations += series.increase(scrapes.clone());
-            } else if series.name.kind != MetricKind::Gauge {
-                (self.total, self.series) =
-                    (self.total + series.increase(scrapes.clone()), self.series + 1);
-            } else if let levels @ [_, ..] = &series.levels(scrapes.clone()).collect::<Vec<_>>()[..]
-            {
-                self.total += levels.iter().sum::<f64>() / levels.len() as f64;
-                (self.peak, self.series) =
-                    (levels.iter().copied().fold(self.peak, f64::max), self.series + 1);
+impl Totals {
+    fn of(history: &History, window: Window) -> Self {
+        let names = Vec::from_iter(history.series.iter().map(|series| &series.name));
+        let mut totals = Self::default();
+        for term in BTreeSet::from_iter(SOURCES.iter().map(|source| source.term)) {
+            let Some(engines) = engines_of(term, &names) else { continue };
+            let engines =
+                Vec::from_iter(engines.iter().map(|copies| {
+                    Vec::from_iter(copies.iter().map(|&index| &history.series[index]))
+                }));
+            if term.is_level() {
+                totals.gauges.insert(term, gauge(term, history, &engines));
+            } else if !engines.is_empty() || term == Term::Hits {
+                // A page that shows hits only in other tiers has had none on the GPU.
+                let sum = totals.counters.entry(term).or_default();
+                engines.iter().for_each(|copies| sum.add(increase(copies, history.within(window))));
             }
+        }
+        totals.derive_queries();
+        totals
+    }
+
+    /// Servers count either queries or misses, and few count the queries of their other tiers.
+    fn derive_queries(&mut self) {
+        let hits = self.total(Term::Hits).unwrap_or(0.0);
+        let queries = self.total(Term::Queries).or(self.total(Term::Misses).map(|n| hits + n));
+        let Some(queries) = queries else { return };
+        for (term, total) in [(Term::Queries, queries), (Term::OffloadQueries, queries - hits)] {
+            self.counters.entry(term).or_insert(Increase { total, observations: 0.0 });
+        }
+    }
+
+    fn add(&mut self, other: Self, same_round_ns: u64) {
+        for (term, increase) in other.counters {
+            self.counters.entry(term).or_default().add(increase);
+        }
+        for (term, gauge) in other.gauges {
+            self.gauges.entry(term).or_default().add(&gauge, same_round_ns);
+        }
+    }
+
+    fn total(&self, term: Term) -> Option<f64> {
+        self.counters.get(&term).map(|increase| increase.total)
+    }
+
+    fn add_trends(&self, details: &mut Details) {
+        for (term, label) in CHARTED {
+            let Some(gauge) = self.gauges.get(&term) else { continue };
+            let scale = if term == Term::KvUse { 100.0 } else { 1.0 };
+            let point = |index| {
+                let time = details.end_s * index as f64 / MOMENTS as f64;
+                let reading = gauge.at(details.origin_unix_ns + (time * 1e9) as u64);
+                [time, scale * reading.and_then(quantity(term)).unwrap_or(f64::NAN)]
+            };
+            details.trends.insert(label, (1..=MOMENTS).map(point).collect());
+        }
+    }
+
+    fn figures(&self, window: Window, endpoints: u32) -> ServerFigures {
+        let level = |term| self.gauges.get(&term)?.level(window, quantity(term));
+        let ratio = |part, whole| Some(self.total(part)? / self.total(whole).filter(|&n| n > 0.0)?);
+        let milliseconds = |term| {
+            let Increase { total, observations } = self.counters.get(&term)?;
+            (*observations > 0.0).then(|| total / (observations / 1e3))
+        };
+        ServerFigures {
+            endpoints,
+            power_w: level(Term::Power).filter(|power| power.mean > 0.0),
+            time_ms: EngineTime {
+                queue: milliseconds(Term::QueueTime),
+                prefill: milliseconds(Term::PrefillTime),
+                decode: milliseconds(Term::DecodeTime),
+                whole: milliseconds(Term::WholeTime),
+            },
+            kv_use: level(Term::KvUse),
+            running: level(Term::Running),
+            waiting: level(Term::Waiting),
+            prefix_hit_rate: ratio(Term::Hits, Term::Queries),
+            offload_hit_rate: ratio(Term::OffloadHits, Term::OffloadQueries),
+            offload_stored_bytes: self.total(Term::StoredBytes),
+            offload_loaded_bytes: self.total(Term::LoadedBytes),
+            offload_loaded_tokens: self.total(Term::LoadedTokens),
+            preemptions: self.total(Term::Preemptions),
+            paused: level(Term::Paused),
+            speculative_acceptance_rate: ratio(Term::AcceptedTokens, Term::DraftTokens)
+                .or(level(Term::AcceptanceRate).map(|rate| rate.mean)),
+            speculative_acceptance_length: ratio(Term::AcceptedTokens, Term::Drafts)
+                .map(|extra| 1.0 + extra)
+                .or(level(Term::AcceptanceLength).map(|length| length.mean)),
         }
     }
 }
 
-fn figures(sums: &[Sum], endpoints: u32) -> ServerFigures {
-    let known = |term: Term| Some(sums[term as usize]).filter(|sum| sum.series > 0);
-    let total = |term| known(term).map(|sum| sum.total);
-    let summed = |term| known(term).map(|sum| Level { mean: sum.total, peak: sum.peak });
-    let averaged = |term| {
-        known(term).map(|sum| Level { mean: sum.total / f64::from(sum.series), peak: sum.peak })
-    };
-    let ratio = |part, whole: Option<f64>| Some(total(part)? / whole.filter(|&whole| whole > 0.0)?);
-    // SGLang shows these gauges as 0 when it does not speculate.
-    let gauge = |term| averaged(term).map(|level| level.mean).filter(|&mean| mean > 0.0);
-    let queries = total(Term::Queries).map(|queries| queries + total(Term::Misses).unwrap_or(0.0));
-    let time = |term| ratio(term, known(term).map(|sum| sum.observations / 1e3));
-    ServerFigures {
-        endpoints,
-        power_w: summed(Term::Power).filter(|own| own.mean > 0.0),
-        time_ms: EngineTime {
-            queue: time(Term::QueueTime),
-            prefill: time(Term::PrefillTime),
-            decode: time(Term::DecodeTime),
-            whole: time(Term::WholeTime),
-        },
-        kv_use: averaged(Term::KvUse),
-        running: summed(Term::Running),
-        waiting: summed(Term::Waiting),
-        prefix_hit_rate: ratio(Term::Hits, queries),
-        offload_hit_rate: ratio(Term::OffloadHits, total(Term::OffloadQueries)),
-        offload_stored_bytes: total(Term::StoredBytes),
-        offload_loaded_bytes: total(Term::LoadedBytes),
-        offload_loaded_tokens: total(Term::LoadedTokens),
-        preemptions: total(Term::Preemptions),
-        paused: summed(Term::Paused),
-        speculative_acceptance_rate: ratio(Term::AcceptedTokens, total(Term::DraftTokens))
-            .or(gauge(Term::AcceptanceRate)),
-        speculative_acceptance_length: ratio(Term::AcceptedTokens, total(Term::Drafts))
-            .map(|extra| 1.0 + extra)
-            .or(gauge(Term::AcceptanceLength)),
+impl Increase {
+    fn add(&mut self, other: Self) {
+        self.total += other.total;
+        self.observations += other.observations;
     }
+}
+
+/// Shares and ratios are averaged over engines, and amounts are added.
+fn quantity(term: Term) -> fn(Reading) -> Option<f64> {
+    match term {
+        Term::KvUse | Term::AcceptanceRate | Term::AcceptanceLength => Reading::mean,
+        _ => Reading::sum,
+    }
+}
+
+/// Of an engine's copies the largest counts, since a rank that does not report may show 0.
+fn gauge(term: Term, history: &History, engines: &[Vec<&Series>]) -> Gauge {
+    // These show 0 while an engine does not speculate.
+    let hides_zero = matches!(term, Term::AcceptanceRate | Term::AcceptanceLength);
+    // GPUs go on drawing power when their exporter is down.
+    let answering =
+        if term == Term::Power { Window { start: 0, end: u64::MAX } } else { history.answering() };
+    Gauge::of(history, answering, |scrape| {
+        let largest = move |copies: &Vec<&Series>| {
+            copies.iter().map(|series| series.at(scrape)).fold(f64::NAN, f64::max)
+        };
+        engines.iter().map(largest).filter(|&level| level > 0.0 || level == 0.0 && !hides_zero)
+    })
+}
+
+/// That of the copy which saw the most. A histogram's sum stays with its own count.
+fn increase(copies: &[&Series], scrapes: Range<usize>) -> Increase {
+    let mut by_labels = BTreeMap::<_, Increase>::new();
+    for series in copies {
+        let copy = by_labels.entry(&series.name.labels).or_default();
+        if series.name.kind == MetricKind::Histogram && series.name.name.ends_with("_count") {
+            copy.observations = series.increase(scrapes.clone());
+        } else {
+            // A counter on a page with no types reads as a gauge, which is NaN while absent.
+            copy.total = series.increase(scrapes.clone()).max(0.0);
+        }
+    }
+    let by_size = |a: &Increase, b: &Increase| {
+        a.observations.total_cmp(&b.observations).then(a.total.total_cmp(&b.total))
+    };
+    by_labels.into_values().max_by(by_size).unwrap_or_default()
 }

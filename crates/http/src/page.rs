@@ -25,7 +25,7 @@ impl Pages {
         Self { agent: config.build().new_agent(), secrets }
     }
 
-    /// The status and the text.
+    /// The status, and the text as it came. Whoever keeps a part of it removes the secrets from that.
     pub fn get(&self, url: &str) -> Result<(u16, String), String> {
         let request = self.agent.get(url).header("Accept", "text/plain");
         let request = self
@@ -39,7 +39,7 @@ impl Pages {
                 .limit(MAX_PAGE_BYTES)
                 .lossy_utf8(true)
                 .read_to_string()?;
-            Ok((response.status().as_u16(), self.secrets.redact(&text)))
+            Ok((response.status().as_u16(), text))
         });
         read.map_err(|error| crate::explain(&error).0)
     }

@@ -1,6 +1,7 @@
 //! Records a server's Prometheus metrics during a run. Each endpoint has a thread of its own, so
 //! a slow one delays no other, and none delays the load.
 
+mod endpoint;
 mod page;
 
 use std::sync::{Arc, Mutex};
@@ -8,10 +9,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use tokendyno_http::Pages;
-use tokendyno_plan::{Plan, Secrets};
-use tokendyno_record::{Error, LogWriter, Scrape};
+use rustc_hash::FxHashMap;
+use tokendyno_plan::{Plan, Secrets, names_a_secret};
+use tokendyno_record::{Error, LogWriter, Scrape, SeriesName};
 
+pub use crate::endpoint::Endpoint;
 pub use crate::page::Differ;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,29 +27,17 @@ pub struct Scraper {
 
 /// The requests that an engine is working on or has queued, if the page tells.
 pub fn active_requests(page: &str) -> Option<f64> {
-    const GAUGES: [&str; 5] = [
-        "num_requests_running",
-        "num_requests_waiting",
-        "num_running_reqs",
-        "num_queue_reqs",
-        "requests_processing",
-    ];
-
     let Scrape { new, changed, .. } = Differ::default().take(page);
-    let counts = changed
-        .into_iter()
-        .filter(|(number, _)| GAUGES.iter().any(|name| new[*number as usize].name.ends_with(name)));
-    counts.filter_map(|(_, count)| count).reduce(|sum, count| sum + count)
+    let values = FxHashMap::from_iter(changed);
+    tokendyno_analysis::active_requests(&new, |index| *values.get(&(index as u32))?)
 }
 
-struct Endpoint {
+/// Writes what changes on one endpoint.
+struct Recorder {
     index: u32,
-    url: String,
-    pages: Pages,
+    endpoint: Endpoint,
     differ: Differ,
-    /// The user named it, so it is tried even if it has never answered.
-    is_named: bool,
-    has_answered: bool,
+    secrets: Secrets,
     log: Arc<Mutex<LogWriter>>,
 }
 
@@ -57,32 +47,17 @@ impl Scraper {
         let (log, interval) = (Arc::new(Mutex::new(log)), plan.scraping.interval.get());
         let (asked, all_asked) = bounded::<()>(0);
         let mut scraper = Self { triggers: Vec::new(), threads: Vec::new() };
-        for (index, url) in (0..).zip(plan.metrics_urls()) {
-            let is_under = |base: &dyn ToString| {
-                url.strip_prefix(&base.to_string())
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-            };
-            // The key is the server's, so other hosts do not get it.
-            let secrets = if plan.target.urls().any(|base| is_under(base)) {
-                secrets.clone()
-            } else {
-                Secrets::default()
-            };
-            let is_named = plan.scraping.urls.iter().any(|base| is_under(base));
-            let roots = tokendyno_http::roots_for(url.starts_with("https"), plan.target.insecure);
-            let pages = Pages::new(roots.as_deref(), secrets, TIMEOUT);
-            let endpoint = Endpoint {
+        for (index, endpoint) in (0..).zip(Endpoint::all(plan, secrets, TIMEOUT)) {
+            let recorder = Recorder {
                 index,
-                url,
-                pages,
+                endpoint,
                 differ: Differ::default(),
-                is_named,
-                has_answered: false,
+                secrets: secrets.clone(),
                 log: Arc::clone(&log),
             };
             let ((trigger, triggers), asked) = (bounded(1), asked.clone());
             let thread = thread::Builder::new().name(format!("scrape-{index}"));
-            scraper.threads.push(thread.spawn(move || endpoint.run(interval, &triggers, asked))?);
+            scraper.threads.push(thread.spawn(move || recorder.run(interval, &triggers, asked))?);
             scraper.triggers.push(trigger);
         }
         drop(asked);
@@ -107,7 +82,7 @@ impl Scraper {
     }
 }
 
-impl Endpoint {
+impl Recorder {
     fn run(
         mut self,
         interval: Duration,
@@ -130,36 +105,27 @@ impl Endpoint {
     /// Returns whether to give this endpoint up.
     fn scrape(&mut self) -> Result<bool, Error> {
         let (unix, start) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now());
-        let text = self.fetch();
+        let text = self.endpoint.fetch();
         let took_ns = start.elapsed().as_nanos() as u64;
-        self.has_answered |= text.is_ok();
-        let found = text.map_or_else(
+        let mut found = text.map_or_else(
             |error| Scrape { error: Some(error), ..Scrape::default() },
             |text| self.differ.take(&text),
         );
+        found.new.iter_mut().for_each(|series| redact(series, &self.secrets));
         let scrape =
             Scrape { endpoint: self.index, unix_ns: unix.as_nanos() as u64, took_ns, ..found };
         let mut log = self.log.lock().expect("writing does not panic");
         log.append(&scrape).and_then(|()| log.flush())?;
-        Ok(!self.has_answered && !self.is_named)
+        Ok(!self.endpoint.is_worth_asking())
     }
+}
 
-    fn fetch(&mut self) -> Result<String, String> {
-        let checked = |(status, text): (u16, String)| match status {
-            200 if page::is_prometheus(&text) => Ok(text),
-            200 => Err("it is not Prometheus text".to_owned()),
-            _ => Err(format!("HTTP {status}")),
-        };
-        let first = checked(self.pages.get(&self.url)?);
-        // TensorRT-LLM has JSON at the usual place.
-        let other = format!("{}/prometheus/metrics", self.url.trim_end_matches("/metrics"));
-        if first.is_err()
-            && !self.has_answered
-            && let Ok(text) = self.pages.get(&other).and_then(checked)
-        {
-            self.url = other;
-            return Ok(text);
-        }
-        first
+/// Keeps the secrets out of a series' free text. Figures depend on labels such as `pool="kv"`, so
+/// a short key, which is on a page by chance, is removed only from a label that is meant for one.
+fn redact(series: &mut SeriesName, secrets: &Secrets) {
+    series.help = secrets.redact_output(&series.help);
+    for (label, value) in series.labels.iter_mut().filter(|(label, _)| label != "le") {
+        let holds_a_key = names_a_secret(label) || label.eq_ignore_ascii_case("authorization");
+        *value = if holds_a_key { secrets.redact(value) } else { secrets.redact_output(value) };
     }
 }

@@ -98,9 +98,9 @@ fn name_of(key: &str, families: &FxHashMap<&str, Family>) -> Option<SeriesName> 
     let stems = ["_total", "_bucket", "_sum", "_count"]
         .into_iter()
         .filter_map(|suffix| name.strip_suffix(suffix));
-    let family = families
-        .get(name)
-        .or_else(|| stems.filter_map(|stem| families.get(stem)).find(|own| own.kind != "gauge"));
+    let family = families.get(name).or_else(|| {
+        stems.filter_map(|stem| families.get(stem)).find(|family| family.kind != "gauge")
+    });
     let kind = match family.map(|family| family.kind.to_lowercase()).as_deref() {
         _ if name.ends_with("_created") => return None,
         Some("summary") => return None,

@@ -15,8 +15,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
-use tokendyno_http::{Answer, Pages, Server};
+use tokendyno_http::{Answer, Server};
 use tokendyno_plan::{BaseUrl, Plan, Seconds, Secrets};
+use tokendyno_scrape::Endpoint;
 
 use super::file::ServerSettings;
 use crate::signals;
@@ -164,20 +165,14 @@ impl Drop for Started {
 /// Waits until the engines say that they have nothing left to do. One that does not tell is taken to be idle.
 pub fn drain(plan: &Plan, secrets: &Secrets) -> Result<()> {
     let deadline = Instant::now() + DRAIN_TIMEOUT;
-    for url in plan.metrics_urls() {
-        let is_the_servers = plan.target.urls().any(|own| url == format!("{own}/metrics"));
-        let roots = tokendyno_http::roots_for(url.starts_with("https"), plan.target.insecure);
-        let pages = Pages::new(
-            roots.as_deref(),
-            if is_the_servers { secrets.clone() } else { Secrets::default() },
-            RESET_TIMEOUT,
-        );
-        while let Some(active @ 1.0..) = pages
-            .get(&url)
+    for mut endpoint in Endpoint::all(plan, secrets, RESET_TIMEOUT) {
+        while let Some(active @ 1.0..) = endpoint
+            .fetch()
             .ok()
-            .and_then(|(_, page)| tokendyno_scrape::active_requests(&page))
+            .and_then(|page| tokendyno_scrape::active_requests(&page))
             .filter(|_| !signals::have_come())
         {
+            let url = endpoint.url();
             ensure!(
                 Instant::now() < deadline,
                 "{url} still shows {active} requests after {DRAIN_TIMEOUT:?}; stop other clients, or add --no-server-metrics"
@@ -206,7 +201,9 @@ pub fn reset_cache(plan: &Plan, secrets: &Secrets) -> Result<()> {
                 "{url} has no route to reset its cache; start vLLM with VLLM_SERVER_DEV_MODE=1, or do without, since each point's text is salted"
             );
             let said = match answer {
-                Answer::Json(reply) if reply["success"] == false => reply.to_string(),
+                Answer::Json(reply) if reply["success"] == false => {
+                    secrets.redact(&reply.to_string())
+                }
                 Answer::Refused(said) if !said.starts_with("HTTP 2") => said,
                 _ => break,
             };

@@ -1,12 +1,17 @@
 //! The server's own metrics, from endpoints that misbehave.
 
-use std::sync::atomic::AtomicUsize;
+mod drain;
+mod keys;
+mod labels;
+
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use serde_json::{Value, json};
 
 use crate::stand_in::{self, StandIn};
-use crate::support::{Sim, assert_mentions};
+use crate::support::{Run, Sim, assert_mentions, tokendyno};
 
 /// Gives each page in turn, and then the last one for ever. An empty page is an error.
 fn endpoint(path: &'static str, pages: Vec<String>) -> StandIn {
@@ -44,8 +49,50 @@ fn summary(endpoints: &[&StandIn], scrapes: usize) -> Value {
         server.url,
         urls.join(",")
     );
-    crate::support::Run::of(&mut crate::support::tokendyno(&format!("run --no-preflight {flags}")))
-        .summary()
+    Run::of(&mut tokendyno(&format!("run --no-preflight {flags}"))).summary()
+}
+
+/// A server that gives `page` for the target of each GET, and `generate` for the rest.
+fn get_or_post(
+    page: impl Fn(&str) -> String + Send + Sync + 'static,
+    generate: impl Fn() -> String + Send + Sync + 'static,
+) -> StandIn {
+    StandIn::start(
+        move |asked| {
+            if asked.head.starts_with("GET") { page(asked.target()) } else { generate() }
+        },
+    )
+}
+
+fn answer() -> String {
+    let choice = json!({ "message": { "content": "a" }, "finish_reason": "length" });
+    stand_in::reply(200, &[], &json!({ "choices": [choice] }).to_string())
+}
+
+/// A server whose page is empty until its first request, so each counter rises by its value.
+struct Engine(StandIn);
+
+impl Engine {
+    fn showing(page: &str) -> Self {
+        let (page, has_served) = (page.to_owned(), Arc::new(AtomicBool::new(false)));
+        let is_shown = Arc::clone(&has_served);
+        Self(get_or_post(
+            move |_| stand_in::reply(200, &[], if is_shown.load(Relaxed) { &page } else { "" }),
+            move || {
+                has_served.store(true, Relaxed);
+                answer()
+            },
+        ))
+    }
+
+    fn run(&self, flags: &str) -> Run {
+        let plan = "--no-preflight --model m --tokenizer builtin --requests 1";
+        Run::of(&mut tokendyno(&format!("run --url {} {plan} {flags}", self.0.url)))
+    }
+
+    fn figures(&self) -> Value {
+        self.run("").summary()["server"].take()
+    }
 }
 
 #[test]

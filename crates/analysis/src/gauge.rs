@@ -1,0 +1,100 @@
+//! One quantity over time, added up over engines and over endpoints that are scraped apart.
+
+use crate::{History, Level, Window};
+
+/// What all engines showed at one time.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reading {
+    unix_ns: u64,
+    sum: f64,
+    engines: u32,
+}
+
+impl Reading {
+    pub fn sum(self) -> Option<f64> {
+        (self.engines > 0).then_some(self.sum)
+    }
+
+    pub fn mean(self) -> Option<f64> {
+        self.sum().map(|sum| sum / f64::from(self.engines))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Gauge {
+    /// In the order of time.
+    readings: Vec<Reading>,
+    /// The times outside which it adds nothing, since its endpoints did not answer.
+    answering: Option<Window>,
+}
+
+impl Gauge {
+    /// `levels` gives each engine's level in a scrape.
+    pub fn of<L: Iterator<Item = f64>>(
+        history: &History,
+        answering: Window,
+        levels: impl Fn(usize) -> L,
+    ) -> Self {
+        let reading = |(scrape, &unix_ns): (usize, &u64)| {
+            let (sum, engines) =
+                levels(scrape).fold((0.0, 0), |(sum, engines), level| (sum + level, engines + 1));
+            Reading { unix_ns, sum, engines }
+        };
+        let readings = history.times.iter().enumerate().map(reading).collect();
+        Self { readings, answering: Some(answering) }
+    }
+
+    /// Readings within `same_round_ns` of each other are taken as one. Otherwise a request that
+    /// moves from one endpoint to another would count twice between their scrapes.
+    pub fn add(&mut self, other: &Self, same_round_ns: u64) {
+        let is_new = |&time: &u64| {
+            self.nearest(time).is_none_or(|known| known.unix_ns.abs_diff(time) > same_round_ns)
+        };
+        let mut times = Vec::from_iter(self.times().chain(other.times().filter(is_new)));
+        times.sort_unstable();
+        let both = |unix_ns| {
+            let [first, second] =
+                [&*self, other].map(|gauge| gauge.nearest(unix_ns).unwrap_or_default());
+            Reading {
+                unix_ns,
+                sum: first.sum + second.sum,
+                engines: first.engines + second.engines,
+            }
+        };
+        self.readings = times.into_iter().map(both).collect();
+        self.answering = self
+            .answering
+            .into_iter()
+            .chain(other.answering)
+            .reduce(|a, b| Window { start: a.start.min(b.start), end: a.end.max(b.end) });
+    }
+
+    /// The mean and the peak of one `quantity`.
+    pub fn level(&self, window: Window, quantity: fn(Reading) -> Option<f64>) -> Option<Level> {
+        let readings = &self.readings[self.until(window.start)..self.until(window.end)];
+        let values = || readings.iter().copied().filter_map(quantity);
+        let peak = values().reduce(f64::max)?;
+        // Measured from the peak, the mean of a constant has no rounding error.
+        let shortfall = values().map(|value| peak - value).sum::<f64>() / values().count() as f64;
+        Some(Level { mean: peak - shortfall, peak })
+    }
+
+    /// The last reading up to a time.
+    pub fn at(&self, unix_ns: u64) -> Option<Reading> {
+        self.readings[..self.until(unix_ns)].last().copied()
+    }
+
+    fn times(&self) -> impl Iterator<Item = u64> {
+        self.readings.iter().map(|reading| reading.unix_ns)
+    }
+
+    fn until(&self, unix_ns: u64) -> usize {
+        self.readings.partition_point(|reading| reading.unix_ns <= unix_ns)
+    }
+
+    fn nearest(&self, unix_ns: u64) -> Option<Reading> {
+        self.answering.filter(|window| (window.start..window.end).contains(&unix_ns))?;
+        let around = self.readings.iter().skip(self.until(unix_ns).saturating_sub(1)).take(2);
+        around.min_by_key(|reading| reading.unix_ns.abs_diff(unix_ns)).copied()
+    }
+}
