@@ -35,22 +35,36 @@ pub struct ServedModel {
     pub owned_by: Option<String>,
     /// Where the server loaded it from.
     pub root: Option<String>,
-    max_model_len: Option<u64>,
-    meta: Option<LlamaCppMeta>,
+    /// Left as JSON, so that a field of an odd type does not hide the whole list.
+    #[serde(flatten)]
+    details: Value,
 }
 
-#[derive(Debug, Deserialize)]
-struct LlamaCppMeta {
-    n_ctx: Option<u64>,
-}
+/// Where a model's entry may tell how many tokens a prompt and its reply can have together.
+const CONTEXT_LIMITS: [&str; 5] = [
+    // vLLM and SGLang
+    "/max_model_len",
+    // llama.cpp, whose `n_ctx_train` is no limit
+    "/meta/n_ctx",
+    // Dynamo and Groq
+    "/context_window",
+    // OpenRouter, Together and Fireworks
+    "/context_length",
+    // Mistral
+    "/max_context_length",
+];
 
 impl ServedModel {
+    /// In tokens, if the server tells. A limit of 0 is one that it does not know.
     pub fn context_limit(&self) -> Option<u64> {
-        self.max_model_len.or(self.meta.as_ref().and_then(|meta| meta.n_ctx))
+        CONTEXT_LIMITS
+            .iter()
+            .find_map(|place| self.details.pointer(place)?.as_u64().filter(|&limit| limit > 0))
     }
 }
 
 pub enum Answer {
+    /// As it came. Whoever shows a part of it removes the secrets from that.
     Json(Value),
     /// The status, and the start of what the server said, without the API key.
     Refused(String),
@@ -107,7 +121,7 @@ impl Server {
         let Ok(Answer::Json(reply)) = self.read(self.prepare(request, LIST_TIMEOUT).call()) else {
             return None;
         };
-        reply["version"].as_str().map(Into::into)
+        reply["version"].as_str().map(|version| self.secrets.redact_output(version))
     }
 
     pub fn post(&self, route: &str, body: &Value) -> Result<Answer, Error> {

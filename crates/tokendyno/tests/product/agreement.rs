@@ -134,3 +134,34 @@ fn a_busy_server_or_a_template_that_fails_is_no_pass() {
     );
     assert_eq!(printed.code, Some(2), "{printed:?}");
 }
+
+#[test]
+fn a_context_limit_is_read_under_each_servers_name_for_it() {
+    for (mut entry, code) in [
+        (json!({ "max_model_len": 2048 }), 2),
+        (json!({ "context_window": 2048 }), 2),
+        (json!({ "context_length": 2048, "max_model_len": null, "meta": "odd" }), 2),
+        (json!({ "max_context_length": 2048 }), 2),
+        (json!({ "meta": { "n_ctx": 2048 } }), 2),
+        (json!({ "meta": { "n_ctx_train": 2048 }, "context_window": 0 }), 0),
+    ] {
+        entry["id"] = "m".into();
+        let list = json!({ "data": [entry] }).to_string();
+        let server = StandIn::start(move |asked| {
+            let choice = json!({ "delta": { "content": "a" }, "finish_reason": "length" });
+            let events = format!("data: {}\n\ndata: [DONE]\n\n", json!({ "choices": [choice] }));
+            match asked.target() {
+                "/v1/models" => reply(200, &[], &list),
+                "/v1/chat/completions" => {
+                    reply(200, &[("Content-Type", "text/event-stream")], &events)
+                }
+                _ => reply(404, &[], ""),
+            }
+        });
+        let flags = format!("check --url {} --tokenizer builtin --input-tokens 8192", server.url);
+        let printed = finish(&mut tokendyno(&flags));
+        let names_the_limit = (printed.stdout.clone() + &printed.stderr).contains("048");
+        assert_eq!(printed.code, Some(code), "{entry} {printed:#?}");
+        assert!(code == 0 || names_the_limit, "{entry} {printed:#?}");
+    }
+}
