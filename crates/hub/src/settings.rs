@@ -1,5 +1,6 @@
 //! What the environment says about each hub, under the names that the hub's own client reads.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
@@ -10,6 +11,7 @@ use url::Url;
 use crate::{Error, Hub};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
+const NO_IMPLICIT_TOKEN: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
 
 pub(crate) struct Settings {
     pub endpoint: Url,
@@ -24,6 +26,9 @@ pub(crate) struct Settings {
 impl Hub {
     pub(crate) fn token_variable(self) -> &'static str {
         match self {
+            Self::HuggingFace if is_on(NO_IMPLICIT_TOKEN) => {
+                "HF_TOKEN (with HF_HUB_DISABLE_IMPLICIT_TOKEN unset)"
+            }
             Self::HuggingFace => "HF_TOKEN",
             Self::ModelScope => "MODELSCOPE_API_TOKEN",
         }
@@ -56,11 +61,11 @@ pub(crate) fn is_on(name: &str) -> bool {
 
 impl Settings {
     pub fn from_environment(hub: Hub) -> Result<Self, Error> {
-        let (endpoint, token) = (text(hub.endpoint_variable()), text(hub.token_variable()));
-        let cache = path(hub.cache_variable());
+        let endpoint = text(hub.endpoint_variable());
         let user_cache = || Some(env::home_dir()?.join(".cache"));
         let (endpoint, token, cache) = match hub {
             Hub::HuggingFace => {
+                let path = |name| path(name).map(with_variables);
                 let home = path("HF_HOME").or_else(|| {
                     Some(path("XDG_CACHE_HOME").or_else(user_cache)?.join("huggingface"))
                 });
@@ -68,10 +73,11 @@ impl Settings {
                     path("HF_TOKEN_PATH").or_else(|| Some(home.as_ref()?.join("token")));
                 (
                     endpoint.unwrap_or_else(|| "huggingface.co".into()),
-                    token
+                    text("HF_TOKEN")
                         .or_else(|| text("HUGGING_FACE_HUB_TOKEN"))
-                        .or_else(|| saved(&token_file?)),
-                    cache
+                        .or_else(|| saved(&token_file?))
+                        .filter(|_| !is_on(NO_IMPLICIT_TOKEN)),
+                    path(hub.cache_variable())
                         .or_else(|| path("HUGGINGFACE_HUB_CACHE"))
                         .or_else(|| Some(home?.join("hub"))),
                 )
@@ -80,8 +86,8 @@ impl Settings {
                 endpoint
                     .or_else(|| text("MODELSCOPE_DOMAIN"))
                     .unwrap_or_else(|| "modelscope.cn".into()),
-                token,
-                cache.or_else(|| Some(user_cache()?.join("modelscope"))),
+                text(hub.token_variable()),
+                path(hub.cache_variable()).or_else(|| Some(user_cache()?.join("modelscope"))),
             ),
         };
         let bad = |problem: String| Error::BadSetting(problem);
@@ -91,7 +97,7 @@ impl Settings {
                 "{variable} has a character that no token has; copy it again"
             )));
         }
-        let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"];
         Ok(Self {
             endpoint: address(&endpoint).ok_or_else(|| {
                 bad(format!("{} is not an address; write https://HOST", hub.endpoint_variable()))
@@ -100,10 +106,11 @@ impl Settings {
                 bad(format!("there is no home folder for a cache; set {}", hub.cache_variable()))
             })?,
             token,
-            offline: is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
-            patience: seconds
-                .filter(|&seconds: &u32| seconds > 0)
-                .map_or(DEFAULT_PATIENCE, |seconds| Duration::from_secs(seconds.into())),
+            offline: offline.into_iter().find(|name| text(name).is_some()).is_some_and(is_on),
+            // One request brings both a file's description and its content.
+            patience: seconds("HF_HUB_DOWNLOAD_TIMEOUT")
+                .unwrap_or(DEFAULT_PATIENCE)
+                .max(seconds("HF_HUB_ETAG_TIMEOUT").unwrap_or_default()),
         })
     }
 
@@ -129,6 +136,11 @@ fn text(name: &str) -> Option<String> {
     trimmed(&env::var(name).ok()?)
 }
 
+fn seconds(name: &str) -> Option<Duration> {
+    let seconds = text(name)?.parse().ok().filter(|&seconds: &u32| seconds > 0)?;
+    Some(Duration::from_secs(seconds.into()))
+}
+
 fn saved(file: &Path) -> Option<String> {
     trimmed(fs::read_to_string(file).ok()?.trim_start_matches('\u{feff}'))
 }
@@ -142,4 +154,23 @@ fn path(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
     let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
     Some(in_home.unwrap_or(path))
+}
+
+/// Fills in `$NAME` and `${NAME}` as Python does, which leaves a variable that is not set as it is.
+fn with_variables(path: PathBuf) -> PathBuf {
+    let Some(mut rest) = path.to_str() else { return path };
+    let mut filled = OsString::new();
+    while let Some((before, after)) = rest.split_once('$') {
+        let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));
+        let (name, tail) = braced.unwrap_or_else(|| {
+            let end = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+            after.split_at(end.unwrap_or(after.len()))
+        });
+        let as_written = &rest[before.len()..rest.len() - tail.len()];
+        filled.push(before);
+        filled.push(env::var_os(name).unwrap_or_else(|| as_written.into()));
+        rest = tail;
+    }
+    filled.push(rest);
+    filled.into()
 }

@@ -278,3 +278,42 @@ fn neither_a_bare_404_nor_a_cut_body_is_remembered() {
         user.loads("org/tiny", &[]);
     }
 }
+
+#[test]
+fn no_token_is_sent_if_implicit_use_is_turned_off() {
+    let off = ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+    let user = User::of(StandIn::start(serve_model));
+    fs::write(user.home.path().join("token"), TOKEN).unwrap();
+    user.loads("org/a", &[off, ("HF_TOKEN", TOKEN)]);
+    user.loads("org/b", &[off, ("HF_TOKEN_PATH", "token")]);
+    let log = user.hub.take_log();
+    assert!(!log.is_empty() && log.iter().all(|asked| asked.header("authorization").is_none()));
+
+    let user = User::of(hub_with(|_| reply(401, &[("X-Error-Code", "GatedRepo")], "")));
+    assert_mentions(&user.encode("org/tiny", &[off, ("HF_TOKEN", TOKEN)]).stderr, &[off.0]);
+}
+
+#[test]
+fn variables_in_the_hubs_paths_are_filled_in() {
+    for (variable, value, cache) in [
+        ("HF_HOME", "$SCRATCH/hf", "big/hf/hub"),
+        ("HF_HUB_CACHE", "~/${SCRATCH}_$SCRATCH", "big_big"),
+        ("HUGGINGFACE_HUB_CACHE", "$UNSET/${}$/$SCRATCH", "$UNSET/${}$/big"),
+        ("XDG_CACHE_HOME", "$SCRATCH", "big/huggingface/hub"),
+    ] {
+        let user = User::of(StandIn::start(serve_model));
+        fs::write(user.home.path().join("big.token"), TOKEN).unwrap();
+        let token = ("HF_TOKEN_PATH", "$SCRATCH.token");
+        user.loads("org/tiny", &[("SCRATCH", "big"), (variable, value), token]);
+        assert!(user.home.path().join(cache).join("models--org--tiny").is_dir(), "{variable}");
+        assert_mentions(&user.hub.take_log()[0].head, &[TOKEN]);
+    }
+}
+
+#[test]
+fn the_hubs_own_offline_switch_wins_over_that_of_transformers() {
+    let user = User::of(StandIn::start(serve_model));
+    let offline = ("TRANSFORMERS_OFFLINE", "1");
+    assert_eq!(user.encode("org/tiny", &[offline]).code, Some(2));
+    user.loads("org/tiny", &[offline, ("HF_HUB_OFFLINE", "0")]);
+}
