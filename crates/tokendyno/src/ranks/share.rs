@@ -16,8 +16,9 @@ pub struct Share {
 }
 
 /// Each launcher's variables for the rank and the size. `mpirun` within a Slurm job sets both launchers'.
-const LAUNCHERS: [(&str, &str); 3] = [
+const LAUNCHERS: [(&str, &str); 4] = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("JOB_COMPLETION_INDEX", "JOB_COMPLETIONS"),
 ];
@@ -39,9 +40,16 @@ impl Share {
                 })
                 .transpose()
         };
-        let launcher = LAUNCHERS.into_iter().find(|(rank, _)| variable(rank).is_some());
+        // Some of srun's PMI plugins set a rank with no size, beside Slurm's own pair.
+        let is_usable = |&(rank, size): &(&str, &str)| {
+            rank != "PMI_RANK"
+                || variable(size).is_some()
+                || variable("SLURM_STEP_NUM_TASKS").is_none()
+        };
+        let launcher =
+            LAUNCHERS.into_iter().filter(is_usable).find(|(rank, _)| variable(rank).is_some());
         let (rank_name, size_name) = launcher.context(
-            "--distributed finds no rank; start it with srun, mpirun or a Kubernetes Indexed Job",
+            "--distributed finds no rank; start it with srun, a Kubernetes Indexed Job, or the mpirun of Open MPI, MPICH or Intel MPI",
         )?;
         let (rank, told, given) =
             (number(rank_name)?.unwrap_or(0), number(size_name)?, given_size.map(u32::from));
@@ -50,9 +58,14 @@ impl Share {
             told.is_some() || rank_name != "SLURM_PROCID",
             "this is a batch script, and no job step; put srun before the command"
         );
-        let size = told
-            .or(given)
-            .context("an Indexed Job does not tell its size; give its completions as --ranks")?;
+        let size = told.or(given).with_context(|| match rank_name {
+            "JOB_COMPLETION_INDEX" => {
+                "an Indexed Job does not tell its size; give its completions as --ranks".into()
+            }
+            _ => format!(
+                "{rank_name} is set without {size_name}; give the number of ranks as --ranks"
+            ),
+        })?;
         ensure!(
             given.is_none_or(|own| own == size),
             "--ranks is not the launcher's {size}; leave it out"
@@ -154,6 +167,21 @@ mod tests {
             ),
             Ok((2, 4))
         );
+        assert_eq!(find(0, "PMI_RANK=0 PMI_SIZE=1"), Ok((0, 1)));
+        // Hydra within a Slurm job, whose step has one task for each node, or no step at all.
+        assert_eq!(
+            find(0, "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 PMI_RANK=5 PMI_SIZE=8"),
+            Ok((5, 8))
+        );
+        assert_eq!(find(0, "SLURM_PROCID=0 PMI_RANK=5 PMI_SIZE=8"), Ok((5, 8)));
+        // srun with a PMI plugin.
+        assert_eq!(
+            find(0, "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=3 PMI_RANK=1 PMI_SIZE=3"),
+            Ok((1, 3))
+        );
+        assert_eq!(find(0, "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=3 PMI_RANK=1"), Ok((1, 3)));
+        assert!(find(0, "PMI_RANK=1").unwrap_err().contains("without PMI_SIZE"));
+        assert_eq!(find(2, "PMI_RANK=1"), Ok((1, 2)));
         assert_eq!(find(2, "JOB_COMPLETION_INDEX=1"), Ok((1, 2)));
         assert!(find(0, "SLURM_PROCID=0 SLURM_NTASKS=2").unwrap_err().contains("put srun before"));
         assert!(find(0, "JOB_COMPLETION_INDEX=1").unwrap_err().contains("--ranks"));

@@ -9,7 +9,8 @@ use tempfile::TempDir;
 
 use crate::calibration::starve;
 use crate::support::{
-    Printed, Sim, assert_mentions, assert_ranks_add_up, finish, json, text, tokendyno, wait_for,
+    Printed, Run, Sim, assert_mentions, assert_ranks_add_up, finish, json, text, tokendyno,
+    wait_for,
 };
 
 fn start(sim: &Sim, out: &Path, rank: u32, flags: &str) -> Child {
@@ -145,4 +146,13 @@ fn a_starved_rank_is_named() {
     let [first, mut starved] = [0, 1].map(|rank| start(&sim, out.path(), rank, flags));
     starve(&mut starved);
     assert_mentions(&end(first).stdout, &["Rank 1: The client, not the server"]);
+}
+
+#[test]
+fn the_mpirun_of_mpich_gives_a_rank() {
+    let sim = Sim::start("--mode flood");
+    let run = Run::of(
+        sim.run_command("--distributed --requests 2").envs([("PMI_RANK", "0"), ("PMI_SIZE", "1")]),
+    );
+    assert_eq!(run.summary()["requests"]["succeeded"], 2);
 }
