@@ -98,3 +98,37 @@ impl Gauge {
         around.min_by_key(|reading| reading.unix_ns.abs_diff(unix_ns)).copied()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ALWAYS: Window = Window { start: 0, end: u64::MAX };
+
+    fn gauge(readings: &[(u64, f64)], answering: Window) -> Gauge {
+        let times = readings.iter().map(|(time, _)| *time).collect();
+        let history = History { times, ..History::default() };
+        Gauge::of(&history, answering, |scrape| [readings[scrape].1].into_iter())
+    }
+
+    fn mean_and_peak(endpoints: [Gauge; 2]) -> (f64, f64) {
+        let mut all = Gauge::default();
+        endpoints.iter().for_each(|endpoint| all.add(endpoint, 50));
+        let Level { mean, peak } = all.level(ALWAYS, Reading::sum).unwrap();
+        (mean, peak)
+    }
+
+    #[test]
+    fn requests_that_move_between_endpoints_count_once() {
+        let first = gauge(&[(105, 10.0), (205, 0.0), (305, 2.0), (405, 0.0)], ALWAYS);
+        let second = gauge(&[(100, 0.0), (200, 10.0), (300, 2.0), (400, 0.0)], ALWAYS);
+        assert_eq!(mean_and_peak([first, second]), (6.0, 10.0));
+    }
+
+    #[test]
+    fn an_endpoint_adds_nothing_before_it_comes_or_after_it_goes() {
+        let gone = gauge(&[(100, 8.0), (200, 8.0)], Window { start: 0, end: 295 });
+        let late = gauge(&[(300, 4.0), (400, 4.0)], Window { start: 205, end: u64::MAX });
+        assert_eq!(mean_and_peak([gone, late]), (6.0, 8.0));
+    }
+}
