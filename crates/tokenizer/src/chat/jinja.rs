@@ -7,14 +7,13 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
-use minijinja::{AutoEscape, Environment, ErrorKind, State, Value};
+use minijinja::{AutoEscape, Environment, ErrorKind, Value};
 use regex::Regex;
 use serde_json::{Map, Value as Json};
 
-use super::{bounds, python};
+use super::{bounds, collections, filters, operators, python, text};
 use crate::Error;
 use crate::files::Text;
-use crate::kimi::is_space;
 
 const NAME: &str = "template";
 
@@ -56,8 +55,8 @@ impl ChatTemplate {
         );
         let variables =
             variables.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
-        let context =
-            Value::from_pairs(variables.chain([("messages", Value::from(Serde(messages)))]));
+        let messages = messages.iter().map(with_reasoning_names).collect();
+        let context = Value::from_pairs(variables.chain([("messages", messages)]));
         let template = environment.get_template(NAME);
         let rendered = template
             .and_then(|template| template.render_captured_to(context, &mut output).map(drop));
@@ -78,7 +77,7 @@ fn compile(source: &str) -> Result<Environment<'static>, String> {
     let mut environment = Environment::new();
     let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
     let syntax = syntax.expect("the delimiters are the usual ones");
-    let source = bounds::add_checks(&source, &syntax)?;
+    let source = operators::rewrite(&bounds::add_checks(&source, &syntax)?, &syntax);
     environment.set_syntax(syntax);
     environment.set_debug(false);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
@@ -94,33 +93,28 @@ fn compile(source: &str) -> Result<Environment<'static>, String> {
 /// Replaces what minijinja spells or judges otherwise than Jinja does.
 fn speak_python(environment: &mut Environment) {
     environment.set_formatter(|out, _, value| Ok(out.write_str(&python::to_str(value)?)?));
-    environment.add_filter("tojson", python::tojson);
-    environment.add_filter("string", |value: &Value| python::to_str(value).map(Value::from));
-    environment.add_filter("trim", |value: &Value, characters: Option<&str>| {
-        let is_trimmed =
-            |own| characters.map_or_else(|| is_space(own), |listed| listed.contains(own));
-        python::to_str(value).map(|text| Value::from(text.trim_matches(is_trimmed)))
+    filters::add_to(environment);
+    operators::add_to(environment);
+    environment.add_global("dict", Value::from_object(collections::Dict));
+    environment.set_unknown_method_callback(|state, value, method, arguments| match value.kind() {
+        ValueKind::String => text::call(state, value, method, arguments),
+        _ => collections::call(state, value, method, arguments),
     });
-    let has_items = |value: &Value| !value.is_none() && value.try_iter().is_ok();
-    environment.add_test("iterable", has_items);
-    environment.add_test("sequence", move |value: &Value| {
-        has_items(value) && value.kind() != ValueKind::Iterable
-    });
-    environment.set_unknown_method_callback(call_method);
 }
 
-fn call_method(
-    state: &mut State,
-    value: &Value,
-    method: &str,
-    arguments: &[Value],
-) -> Result<Value, minijinja::Error> {
-    match (value.as_str(), method, arguments) {
-        (Some(text), "strip", []) => Ok(text.trim_matches(is_space).into()),
-        (Some(text), "lstrip", []) => Ok(text.trim_start_matches(is_space).into()),
-        (Some(text), "rstrip", []) => Ok(text.trim_end_matches(is_space).into()),
-        _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments),
-    }
+/// As transformers does: templates read a turn's reasoning under one of two names, and servers
+/// return it under one of three.
+fn with_reasoning_names(message: &Json) -> Value {
+    let names = ["reasoning_content", "thinking", "reasoning"];
+    let reasoning = names.iter().map(|name| &message[name]).find(|text| !text.is_null());
+    let (Some(reasoning), Some(fields)) = (reasoning, message.as_object()) else {
+        return Serde(message).into();
+    };
+    let mut filled = Map::from_iter([("thinking".into(), reasoning.clone())]);
+    let kept = fields.iter().filter(|(name, value)| *name != "thinking" || !value.is_null());
+    filled.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
+    filled.insert("reasoning_content".into(), reasoning.clone());
+    Serde(filled).into()
 }
 
 fn strftime_now(format: &str) -> Result<String, minijinja::Error> {

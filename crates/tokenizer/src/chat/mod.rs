@@ -1,10 +1,18 @@
 //! Conversations become prompts: by a model's Jinja template, or by a format that is built in.
 
+mod arguments;
 mod bounds;
+mod collections;
 mod deepseek_v4;
+mod filters;
 mod jinja;
 mod kimi_tools;
+mod markup;
+mod operators;
+mod printf;
 mod python;
+mod text;
+mod wrap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -18,7 +26,7 @@ use crate::{Error, SpecialTokens};
 pub(crate) const TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 
-/// A conversation in OpenAI's form. It reaches the template as it is.
+/// A conversation in OpenAI's form. A template also gets each turn's reasoning under its usual names.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Chat {
     pub messages: Vec<Value>,

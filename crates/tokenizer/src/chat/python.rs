@@ -21,8 +21,12 @@ pub(super) fn to_str(value: &Value) -> Result<Cow<'_, str>, Error> {
     match value.as_str() {
         Some(text) => Ok(text.into()),
         None if value.is_undefined() => Ok("".into()),
-        None => Style { is_json: false, ..Style::JSON }.spell(value).map(Cow::Owned),
+        None => to_repr(value).map(Cow::Owned),
     }
+}
+
+pub(super) fn to_repr(value: &Value) -> Result<String, Error> {
+    Style { is_json: false, ..Style::JSON }.spell(value)
 }
 
 pub(super) fn json_to_str(value: &serde_json::Value) -> Option<String> {
@@ -187,10 +191,14 @@ impl Style<'_> {
     }
 }
 
-fn escape_unprintable(text: &str) -> Cow<'_, str> {
-    static UNPRINTABLE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"[\p{C}\p{Z}--[ ]]").expect("the pattern is valid"));
+static UNPRINTABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[\p{C}\p{Z}--[ ]]").expect("the pattern is valid"));
 
+pub(super) fn is_printable(text: &str) -> bool {
+    !UNPRINTABLE.is_match(text)
+}
+
+fn escape_unprintable(text: &str) -> Cow<'_, str> {
     UNPRINTABLE.replace_all(text, |found: &regex::Captures| {
         match found[0].chars().next().map_or(0, u32::from) {
             point @ ..0x100 => format!("\\x{point:02x}"),
