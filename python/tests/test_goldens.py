@@ -59,6 +59,10 @@ def test_meta(families, family):
 
 def check_chat(families, family, tokenizer):
     for vector in families.vectors(family, "chat"):
+        if family == "gpt-oss":
+            # The vectors are of transformers 4, under which this template never saw that field.
+            for message in vector["messages"]:
+                message.pop("reasoning_content", None)
         arguments = {"tools": vector.get("tools"), **vector["kwargs"]}
         if vector["template"].startswith("other_templates") or family not in FAMILIES:
             source = families.root / family / vector["template"]
