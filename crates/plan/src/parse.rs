@@ -1,12 +1,14 @@
 //! Values as people type them, for the flags of every command.
 
+mod fields;
+
 use std::num::{IntErrorKind, ParseIntError};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
-use serde_json::{Map, Value};
 
+pub use self::fields::fields;
 use crate::{BUILTIN_TOKENIZER, Goals, InvalidValue};
 
 pub fn count<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T, &'static str> {
@@ -86,26 +88,6 @@ pub fn choice<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     })
 }
 
-/// A JSON object, or `name:value` pairs between commas, whose numbers, booleans and null are typed.
-pub fn fields(text: &str) -> Result<Map<String, Value>, String> {
-    if text.trim_start().starts_with('{') {
-        return serde_json::from_str(text).map_err(|error| format!("{error}; write a JSON object"));
-    }
-    let field = |pair: &str| {
-        let (name, value) = pair.split_once(':').filter(|(name, _)| !name.trim().is_empty())?;
-        let value = value.trim();
-        let typed = serde_json::from_str(value)
-            .or_else(|_| serde_json::from_str(&value.to_ascii_lowercase()));
-        Some((name.trim().into(), typed.unwrap_or_else(|_| value.into())))
-    };
-    // A value that is JSON may hold commas of its own.
-    let whole =
-        field(text).filter(|(_, value): &(String, Value)| value.is_object() || value.is_array());
-    let fields =
-        whole.map(|field| Map::from_iter([field])).or_else(|| text.split(',').map(field).collect());
-    fields.ok_or("write name:value, or a JSON object".into())
-}
-
 /// `ttft:500`, `tpot:30ms` or `e2e:10s`, between commas or spaces. A bare number is milliseconds.
 pub fn goals(text: &str) -> Result<Goals, String> {
     let mut goals = Goals::default();
@@ -152,25 +134,4 @@ pub fn tokenizer_source(given: &str, revision: Option<&str>) -> Result<String, I
 /// Likewise for a dataset. What does not exist may be a hub's name.
 pub fn dataset_source(given: &Path) -> PathBuf {
     std::path::absolute(given).ok().filter(|_| given.exists()).unwrap_or_else(|| given.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    #[test]
-    fn fields_are_typed() {
-        for (text, expected) in [
-            (
-                "thinking:True,top_k:5,t:0.5,stop:null",
-                json!({ "thinking": true, "top_k": 5, "t": 0.5, "stop": null }),
-            ),
-            ("url:http://A", json!({ "url": "http://A" })),
-            (r#"kwargs:{"a":1,"B":2}"#, json!({ "kwargs": { "a": 1, "B": 2 } })),
-            (r#"{"a":"1"}"#, json!({ "a": "1" })),
-        ] {
-            assert_eq!(json!(super::fields(text).unwrap()), expected);
-        }
-        assert!(super::fields("thinking").is_err() && super::fields("{a").is_err());
-    }
 }
