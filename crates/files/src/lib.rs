@@ -90,12 +90,22 @@ impl Spill {
     }
 }
 
-/// Text that a spreadsheet would run as a formula gets a leading quote.
+/// Text that a spreadsheet would run as a formula gets a leading quote. Characters that would steer
+/// a terminal are escaped as on the console, but for the line feed, which a quoted cell can hold.
 pub fn inert(cell: &str) -> String {
     let is_formula = (cell.trim_start().starts_with(['=', '+', '-', '@'])
         || cell.starts_with(['\t', '\r']))
         && !cell.parse::<f64>().is_ok_and(f64::is_finite);
-    format!("{}{cell}", if is_formula { "'" } else { "" })
+    let mut text = String::from(if is_formula { "'" } else { "" });
+    for c in cell.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || c.is_control() && c != '\n' {
+            text.extend(c.escape_default());
+        } else {
+            text.push(c);
+        }
+    }
+    text
 }
 
 /// Rows of any length, whose cells are [`inert`].
@@ -142,5 +152,12 @@ mod tests {
     fn a_servers_text_stays_text() {
         let row = ["=cmd()", "-1.5", "a,\"b\"\nc"].map(String::from);
         assert_eq!(super::csv_rows([row]).unwrap(), b"'=cmd(),-1.5,\"a,\"\"b\"\"\nc\"\n");
+    }
+
+    #[test]
+    fn no_cell_can_steer_a_terminal() {
+        let row = ["é\x1b]0;title\x07", "a\r\u{9b}\u{202e}"].map(String::from);
+        let text = String::from_utf8(super::csv_rows([row]).unwrap()).unwrap();
+        assert_eq!(text.trim_end(), r"é\u{1b}]0;title\u{7},a\r\u{9b}\u{202e}");
     }
 }
