@@ -1,15 +1,21 @@
 //! Files that people write, in YAML or JSON. An error has the line and, for a wrong name, the nearest right one.
 
+mod syntax;
+mod words;
+mod yaml;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+use self::syntax::Fault;
+use self::yaml::Dialect;
 use crate::InvalidValue;
-use crate::merges::Merged;
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
@@ -31,18 +37,14 @@ impl Document {
         let assigned = text
             .split_once("aisbench_cases = ")
             .map(|(before, list)| "\n".repeat(before.matches('\n').count()) + list);
-        Self::parse_with(
-            path,
-            assigned.as_ref().unwrap_or(&text),
-            serde_saphyr::options! { strict_booleans: true, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, merge_keys: serde_saphyr::MergeKeyPolicy::AsOrdinary },
-            |own: Merged| own.0,
-        )
+        Self::parse_as(path, assigned.as_ref().unwrap_or(&text), Dialect::Python)
     }
 
     fn text(path: &Path) -> Result<String, InvalidValue> {
         let fault = |problem: String| InvalidValue(format!("{}: {problem}", path.display()));
         let mut bytes = Vec::new();
         File::open(path)
+            .map(|file| DecodeReaderBytesBuilder::new().utf8_passthru(true).build(file))
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| fault(error.to_string()))?;
         if bytes.len() as u64 > MAX_BYTES {
@@ -50,31 +52,16 @@ impl Document {
         }
         let text = String::from_utf8(bytes)
             .map_err(|_| fault("it is not UTF-8; save it as UTF-8".into()))?;
-        Ok(text.trim_start_matches('\u{feff}').into())
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     }
 
-    /// The parser's own budgets bound nesting and the expansion of aliases.
+    /// Names, paths and the words of a command stay as written, even those that look like numbers.
     pub fn parse(path: &Path, text: &str) -> Result<Self, InvalidValue> {
-        Self::parse_with(path, text, serde_saphyr::options! { strict_booleans: true }, |value| {
-            value
-        })
+        Self::parse_as(path, text, Dialect::Strict)
     }
 
-    fn parse_with<T: DeserializeOwned>(
-        path: &Path,
-        text: &str,
-        options: serde_saphyr::Options,
-        unwrap: fn(T) -> Value,
-    ) -> Result<Self, InvalidValue> {
-        let value =
-            serde_saphyr::from_str_with_options(text, options).map(unwrap).map_err(|error| {
-                let said = error.to_string();
-                InvalidValue(format!(
-                    "{}: {}",
-                    path.display(),
-                    said.lines().next().unwrap_or_default().trim_start_matches("error: ")
-                ))
-            })?;
+    fn parse_as(path: &Path, text: &str, dialect: Dialect) -> Result<Self, InvalidValue> {
+        let value = yaml::parse(text, dialect).map_err(|fault| located(path, fault))?;
         Ok(Self { path: path.into(), value, text: text.into() })
     }
 
@@ -101,6 +88,10 @@ impl Document {
     ) -> Result<T, InvalidValue> {
         serde_path_to_error::deserialize(value).map_err(|error| {
             let said = error.inner().to_string();
+            // Such a space makes one text of a key and its value.
+            if let Some(fault) = syntax::odd_space(&self.text).filter(|_| said.contains("\\u{")) {
+                return located(&self.path, fault);
+            }
             let own = error.path().iter().filter_map(|step| {
                 if let Segment::Map { key } = step { Some(key.as_str()) } else { None }
             });
@@ -129,6 +120,7 @@ impl Document {
                     ("u64", "a whole number"),
                     ("f64", "a number"),
                     ("struct ", "the keys of a "),
+                    ("expected a string", "expected text; put quotes around it"),
                 ];
                 return self.fault(
                     &keys,
@@ -187,6 +179,10 @@ impl Document {
     }
 }
 
+fn located(path: &Path, Fault { line, problem }: Fault) -> InvalidValue {
+    InvalidValue(format!("{}, line {line}: {problem}", path.display()))
+}
+
 pub fn nearest<'a>(wrong: &str, valid: &[&'a str]) -> Option<&'a str> {
     let likeness =
         |name: &&str| strsim::jaro_winkler(&wrong.to_lowercase().replace('-', "_"), name);
@@ -198,56 +194,4 @@ pub fn nearest<'a>(wrong: &str, valid: &[&'a str]) -> Option<&'a str> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Plan;
-
-    fn read(text: &str) -> Result<Plan, String> {
-        Document::parse(Path::new("p.yaml"), text)
-            .and_then(|file| file.versioned()?.typed())
-            .map_err(|error| error.0)
-    }
-
-    #[test]
-    fn a_wrong_name_gets_its_line_and_the_nearest_right_one() {
-        for (text, said) in [
-            (
-                "seed: 1\n# stop: no\nstop:\n  duraton: 5",
-                "line 4 (stop.duraton): there is no key \"duraton\"; did you mean duration?",
-            ),
-            (
-                "workload:\r\n  kind: synthetic\r\n  input-tokens: 5",
-                "line 3 (workload.input-tokens): there is no key \"input-tokens\"; did you mean input_tokens?",
-            ),
-            (
-                "\npacing: {kind: closedloop}",
-                "line 2 (pacing.kind): there is no value \"closedloop\"; did you mean closed_loop?",
-            ),
-            ("pacing: {kind: rate, per_second: 1, burst: 2}", "did you mean burstiness?"),
-            (
-                "workload:\n kind: synthetic\n turns: 0",
-                "line 3 (workload.turns): invalid value: integer 0, expected a whole number from 1",
-            ),
-            ("format_version: 2", "this tokendyno reads 1"),
-        ] {
-            let error = read(text).unwrap_err();
-            assert!(error.contains(said), "{error}");
-        }
-    }
-
-    #[test]
-    fn what_is_left_out_has_its_default() {
-        let plan = read("seed: 3\nstop: {duration: 2m}").unwrap();
-        let stop = crate::Stop { duration: Some(crate::Seconds::whole(120)), ..Default::default() };
-        assert_eq!(plan, Plan { seed: 3, stop, ..Plan::default() });
-    }
-
-    #[test]
-    fn aliases_and_nesting_cannot_run_away() {
-        let levels =
-            (1..30).map(|level| format!("k{level}: &k{level} [*k{0}, *k{0}, *k{0}]\n", level - 1));
-        for text in [format!("k0: &k0 [1]\n{}", levels.collect::<String>()), "[".repeat(100_000)] {
-            assert!(Document::parse(Path::new("p.yaml"), &text).is_err());
-        }
-    }
-}
+mod tests;

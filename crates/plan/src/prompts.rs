@@ -77,7 +77,7 @@ impl Synthetic {
 pub struct PromptFile {
     /// A file, or `hf:ORG/NAME/FILE`.
     pub path: PathBuf,
-    /// Absent: detected.
+    /// Absent: detected, and the fields of a body that a row has are sent too.
     pub format: Option<PromptFormat>,
     /// In place of each row's own.
     pub output_tokens: Option<NonZeroU32>,
@@ -92,6 +92,7 @@ pub struct PromptFile {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PromptFormat {
+    /// Conversations as vLLM reads them: the first turn is the prompt, whoever speaks.
     Sharegpt,
     /// Rows of `prompt` or `messages`, and `output_tokens`.
     Custom,

@@ -1,6 +1,5 @@
 //! One case, from its check to its result.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
 use std::path::Path;
 
@@ -13,6 +12,7 @@ use tokendyno_eval::{Task, Wording};
 use tokendyno_plan::{Pacing, PromptFile, PromptFormat, Workload};
 use tokendyno_record::{CaseResult, RunDirectory};
 use tokendyno_workload::Documents;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::datasets::{Datasets, Found};
 use crate::evaluate::Evaluation;
@@ -42,17 +42,20 @@ pub fn kind_and_unit(case: &Case) -> (&'static str, &'static str) {
     }
 }
 
+/// Cases that name one dataset send the same prompts, as they would with the real one.
+fn stand_in_seed(seed: u64, dataset: &str) -> u64 {
+    xxh3_64_with_seed(dataset.as_bytes(), seed) >> 32
+}
+
 impl Work {
     fn of(case: &Case, task: Task, found: Found, mut order: Order) -> Result<Self> {
         let limit = case.limit().map(|own| own.get() as usize);
         let most = if let Found::Public(_, most) = found { most } else { None };
         Ok(match (found, case.case_type) {
             (Found::Generated { prompts, rows }, _) => {
-                // Cases that name one dataset send the same prompts, as they would with the real one.
-                let mut seed = DefaultHasher::new();
-                (order.plan.seed, &case.dataset_path).hash(&mut seed);
+                let seed = stand_in_seed(order.plan.seed, &case.dataset_path);
                 (order.plan.workload, order.plan.stop.requests, order.plan.seed) =
-                    (Workload::Synthetic(prompts), Some(rows), seed.finish() >> 32);
+                    (Workload::Synthetic(prompts), Some(rows), seed);
                 Work::Performance(order.into())
             }
             (Found::Real(source), CaseType::Performance) => {
@@ -202,4 +205,17 @@ fn warm_up(order: &Order, checked: &Ready, loaded: &mut Loaded) -> Result<()> {
         bail!("the warm-up request failed: {:.200}", failure.first_message);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::stand_in_seed;
+
+    #[test]
+    fn a_stand_ins_seed_is_the_same_in_every_build() {
+        // The upper half of XXH3's published hash of no bytes.
+        assert_eq!(stand_in_seed(0, ""), 0x2d06_8005);
+        assert_ne!(stand_in_seed(1, "a"), stand_in_seed(1, "b"));
+        assert_ne!(stand_in_seed(1, "a"), stand_in_seed(2, "a"));
+    }
 }

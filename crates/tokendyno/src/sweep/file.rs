@@ -1,6 +1,6 @@
 //! A sweep's file, and the server variants that it spells out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -54,7 +54,7 @@ pub struct ServerSettings {
     pub reset_cache: Option<bool>,
 }
 
-/// Any scalar, as text.
+/// Any scalar, as the file spells it.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(try_from = "Value")]
 pub struct Word(pub String);
@@ -141,7 +141,7 @@ impl SweepFile {
                 .collect();
         }
         variants.iter_mut().for_each(Variant::fill_in);
-        let mut seen = BTreeMap::new();
+        let (mut seen, mut named) = (BTreeMap::new(), BTreeSet::new());
         for variant in &variants {
             variant.check().with_context(|| {
                 format!(
@@ -160,6 +160,11 @@ impl SweepFile {
                     variant.name()
                 );
             }
+            ensure!(
+                named.insert(variant.name()),
+                "two variants would share the folder name {}; give their values other letters or digits",
+                variant.name()
+            );
         }
         Ok(variants)
     }
