@@ -1,3 +1,4 @@
+use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Range;
 
@@ -67,6 +68,22 @@ impl BlockIds {
             prefix.push_run(run.first, run.len.min(len - prefix.len));
         }
         prefix
+    }
+
+    /// As in a dictionary, so prompts that start alike are neighbours.
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let shared = self.shared(other);
+        self.id_at(shared).cmp(&other.id_at(shared))
+    }
+
+    fn id_at(&self, mut index: u32) -> Option<u64> {
+        for run in &self.runs {
+            if index < run.len {
+                return Some(run.first.wrapping_add(index.into()));
+            }
+            index -= run.len;
+        }
+        None
     }
 
     /// The length of the common prefix.
@@ -227,6 +244,7 @@ mod tests {
             prop_assert_eq!(ours.prefix(cut as u32), folded(&first[..cut.min(first.len())]));
             let shared = first.iter().zip(&second).take_while(|(a, b)| a == b).count();
             prop_assert_eq!(ours.shared(&theirs) as usize, shared);
+            prop_assert_eq!(ours.compare(&theirs), first.cmp(&second));
 
             let mut seen = SeenBlocks::default();
             seen.insert(&ours);

@@ -1,5 +1,6 @@
 //! Turns a recording into streams, and those into a trace that can be played.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use tokendyno_schedule::Graph;
 
 use super::blocks::SeenBlocks;
 use super::messages::{MessageTree, Source};
-use super::recording::{Agent, EPSILON_SECONDS, Position, Recording, Request};
+use super::recording::{Agent, Position, Recording, Request};
+use super::root_turns::RootTurns;
 use super::streams::{self, Chain};
 use super::{Trace, Turn, timing};
 
@@ -48,10 +50,10 @@ pub(super) fn compile(
     let (streams, dropped_subagents) = find_streams(recording);
     let mut messages = MessageTree::default();
     let mut turns: Vec<Turn> = Vec::new();
+    let mut laid_out = BTreeMap::new();
     for (index, stream) in (0..).zip(&streams) {
         let source = stream.source.and_then(|request| {
-            let turn = turns.iter().find(|turn| turn.position == request.position)?;
-            Some(Source { request, layout: turn.layout })
+            Some(Source { request, layout: *laid_out.get(&request.position)? })
         });
         let layouts = messages.add_stream(
             &stream.requests,
@@ -59,6 +61,8 @@ pub(super) fn compile(
             stream.system_tokens,
             source,
         );
+        laid_out
+            .extend(stream.requests.iter().map(|request| request.position).zip(layouts.clone()));
         let max_output =
             replay.max_output.filter(|_| stream.subagent.is_none()).map_or(u32::MAX, u32::from);
         turns.extend((0..).zip(&stream.requests).zip(layouts).map(
@@ -110,35 +114,29 @@ fn find_streams(recording: &Recording) -> (Vec<Stream<'_>>, usize) {
         // aiperf sorts by time only where it splits.
         root.requests.sort_by_key(|request| request.position);
     }
-    let spawn_turn = |outer| root.requests.iter().rposition(|turn| turn.position.outer < outer);
-    let join_turn = |outer, end: f64| {
-        let waits =
-            |turn: &Request| turn.position.outer > outer && turn.start + EPSILON_SECONDS >= end;
-        let turns = (0..).zip(&root.requests).filter(|(_, turn)| waits(turn));
-        turns.min_by_key(|(_, turn)| turn.position).map(|(number, _)| number)
-    };
+    let root_turns = RootTurns::new(&root.requests);
 
     let (mut children, mut dropped) = (Vec::new(), 0);
     for subagent in
         recording.subagents.iter().filter(|subagent| !subagent.agent.requests.is_empty())
     {
-        let Some(turn) = spawn_turn(subagent.outer) else {
+        let Some(turn) = root_turns.spawning(subagent.outer) else {
             dropped += 1;
             continue;
         };
         let name = format!("{}::sa:{}", recording.id, subagent.id);
         let mut streams = agent_streams(&subagent.agent, recording.block_size, &name, ":");
-        streams[0].source = Some(root.requests[turn]);
-        let join_turn = join_turn(subagent.outer, subagent.end());
-        let spawn = Some(Spawn { turn: turn as u32, join_turn, start: subagent.start });
+        streams[0].source = Some(root.requests[turn as usize]);
+        let join_turn = root_turns.joining(subagent.outer, subagent.end());
+        let spawn = Some(Spawn { turn, join_turn, start: subagent.start });
         let subagent = Some(subagent.outer);
         children.extend(streams.into_iter().map(|stream| Stream { subagent, spawn, ..stream }));
     }
     for extra in &mut extras {
         let Request { position: Position { outer, .. }, start, .. } = *extra.requests[0];
         let end = extra.requests.iter().map(|request| request.end()).fold(start, f64::max);
-        let turn = spawn_turn(outer).unwrap_or(0) as u32;
-        extra.spawn = Some(Spawn { turn, join_turn: join_turn(outer, end), start });
+        let turn = root_turns.spawning(outer).unwrap_or(0);
+        extra.spawn = Some(Spawn { turn, join_turn: root_turns.joining(outer, end), start });
     }
 
     let mut streams: Vec<Stream> = [root].into_iter().chain(children).chain(extras).collect();
@@ -173,7 +171,7 @@ fn agent_streams<'a>(
             subagent: None,
             spawn: None,
             system_tokens: if has_system { agent.system_tokens } else { 0 },
-            source: chain.fork.map(|fork| &agent.requests[fork.source]),
+            source: chain.fork.map(|source| &agent.requests[source]),
         }
     };
     chains.iter().enumerate().map(stream).collect()

@@ -191,11 +191,17 @@ fn shapes(requests: &[&Request], block_size: u32) -> Vec<Shape> {
 /// For each turn, the lengths of the later turns that add nothing and end on a block that it added.
 fn later_endings(shapes: &[Shape]) -> Vec<Vec<u32>> {
     let mut endings = vec![Vec::new(); shapes.len()];
-    for (turn, shape) in shapes.iter().enumerate().filter(|(_, shape)| shape.adds_nothing()) {
-        if let Some(author) = shapes[..turn].iter().rposition(|earlier| earlier.kept < shape.blocks)
+    // Earlier turns that kept less than every turn since, so each kept more than the one before it.
+    let mut authors: Vec<usize> = Vec::new();
+    for (turn, shape) in shapes.iter().enumerate() {
+        let keeping_less = |blocks| authors.partition_point(|&author| shapes[author].kept < blocks);
+        if let Some(&author) =
+            authors[..keeping_less(shape.blocks)].last().filter(|_| shape.adds_nothing())
         {
             endings[author].push(shape.blocks);
         }
+        authors.truncate(keeping_less(shape.kept));
+        authors.push(turn);
     }
     endings
 }

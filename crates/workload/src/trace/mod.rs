@@ -7,6 +7,7 @@ mod corpus;
 mod generate;
 mod messages;
 mod recording;
+mod root_turns;
 mod start;
 mod streams;
 mod timing;

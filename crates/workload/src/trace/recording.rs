@@ -51,6 +51,7 @@ pub(super) struct Subagent {
     pub agent: Agent,
 }
 
+#[derive(Debug)]
 pub(super) struct Request {
     pub position: Position,
     pub start: f64,

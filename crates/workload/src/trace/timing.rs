@@ -1,5 +1,6 @@
 //! What each request waits for: delays, spawns, joins and barriers, as edges of a graph.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -105,16 +106,26 @@ fn add_barriers(scope: &[&Stream], edges: &mut Vec<Edge>) {
     by_end.sort_by(|a, b| a.end.total_cmp(&b.end));
 
     let precedes = |earlier: &Interval, start: f64| earlier.start < start && earlier.end <= start;
-    let mut by_end = by_end.into_iter().peekable();
-    let mut latest_ended: Vec<Option<Interval>> = vec![None; scope.len()];
+    let mut unended = by_end.iter().enumerate().peekable();
+    // Each stream's latest request that has ended, by its place in `by_end` and by its start.
+    // Times are not negative, so their bits are in their order.
+    let mut latest_places = vec![None; scope.len()];
+    let (mut latest_by_end, mut latest_by_start) = (BTreeMap::new(), BTreeMap::new());
     for waiter in by_start {
-        while let Some(ended) = by_end.next_if(|ended| precedes(ended, waiter.start)) {
-            latest_ended[ended.stream] = Some(ended);
+        while let Some((place, ended)) = unended.next_if(|(_, ended)| precedes(ended, waiter.start))
+        {
+            if let Some(replaced) = latest_places[ended.stream].replace(place) {
+                latest_by_end.remove(&replaced);
+                latest_by_start.remove(&(by_end[replaced].start.to_bits(), replaced));
+            }
+            latest_by_end.insert(place, ended);
+            latest_by_start.insert((ended.start.to_bits(), place), ended);
         }
-        let others = || latest_ended.iter().flatten().filter(|ended| ended.stream != waiter.stream);
+        let is_other = |ended: &&&Interval| ended.stream != waiter.stream;
         // Whatever precedes the last of them to start is waited for through that one.
-        let last_start = others().map(|ended| ended.start).fold(f64::MIN, f64::max);
-        let needed = others().filter(|ended| !precedes(ended, last_start));
+        let Some(last) = latest_by_start.values().rfind(is_other) else { continue };
+        let recent = latest_by_end.values().rev().take_while(|ended| ended.end >= last.start);
+        let needed = recent.filter(is_other).filter(|ended| !precedes(ended, last.start));
         edges.extend(needed.map(|ended| edge(ended.node, Anchor::Ended, 0.0, waiter.node)));
     }
 }
