@@ -1,15 +1,20 @@
 //! Joins the workload's prompts to the wire format, for the engine.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tokendyno_engine::{BuildError, Requests};
-use tokendyno_plan::{Plan, Secrets};
-use tokendyno_record::{LogWriter, Outcome, Phase, Record, Request, SavedBody, TracePlace};
+use tokendyno_plan::{Api, Plan, Secrets};
+use tokendyno_record::{
+    LogWriter, Outcome, Phase, Record, ReplyText, Request, SavedBody, TracePlace,
+};
 use tokendyno_schedule::RequestId;
 use tokendyno_tokenizer::Chat;
 use tokendyno_wire::{HttpRequest, Particulars, RequestWriter};
-use tokendyno_workload::{Playbook, Prompt, RequestInfo, TraceInfo};
+use tokendyno_workload::{CAP_FIELDS, Playbook, Prompt, RequestInfo, TraceInfo};
 
 use crate::ranks::{OwnPlays, Share};
 
@@ -50,15 +55,7 @@ impl<'a> PlannedRequests<'a> {
         let (mut messages, mut tokens) =
             (prompt.escaped_messages().len(), prompt.tokens() as usize);
         if messages == 0 && prompt.ids.is_none() {
-            let contents = given
-                .into_iter()
-                .flatten()
-                .map(|message| &message["content"])
-                .chain(field("prompt"));
-            let parts = contents.flat_map(|content| {
-                content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice)
-            });
-            let texts = parts.filter_map(|part| part.as_str().or(part["text"].as_str()));
+            let texts = info.verbatim.into_iter().flat_map(|verbatim| verbatim.texts());
             (messages, tokens) = (
                 given.map_or(1, Vec::len),
                 texts.map(|text| tokenizer.count(text)).sum::<Result<_, _>>()?,
@@ -81,6 +78,27 @@ impl<'a> PlannedRequests<'a> {
         Ok((messages as u32, tokens as u32, templated.transpose()?.map(|ids| ids.len() as u32)))
     }
 
+    /// The row's own fields, and the prompt if it goes as ids.
+    fn fields<'f>(
+        &self,
+        info: &RequestInfo<'f>,
+        prompt: &Prompt,
+    ) -> Option<Cow<'f, Map<String, Value>>> {
+        let mut fields = info.verbatim.map(|verbatim| Cow::Borrowed(&verbatim.fields));
+        if let Some(ids) = &prompt.ids {
+            fields.get_or_insert_default().to_mut().insert("prompt".into(), json!(ids));
+        }
+        let api = self.plan.target.api;
+        if api == Api::Responses
+            && info.verbatim.is_some_and(|verbatim| !verbatim.is_whole)
+            && let Some(fields) = &mut fields
+            && let Some(messages) = fields.to_mut().shift_remove("messages")
+        {
+            fields.to_mut().insert(api.text_field().into(), messages);
+        }
+        fields
+    }
+
     fn request_id(&self, id: RequestId, info: &RequestInfo) -> String {
         match (&self.plan.target.request_id_prefix, self.playbook.number(id.play)) {
             (Some(prefix), Some(number)) if id.node == 0 && !id.is_warmup => {
@@ -88,6 +106,25 @@ impl<'a> PlannedRequests<'a> {
             }
             (prefix, _) => format!("{}{}", prefix.as_deref().unwrap_or_default(), info.id),
         }
+    }
+
+    /// The cap that the body has, or 0. The body is parsed only if the cap may not be the workload's.
+    fn cap_sent(&self, info: &RequestInfo, bytes: &HttpRequest) -> u32 {
+        let has_cap = |fields: &Map<_, _>| CAP_FIELDS.iter().any(|name| fields.contains_key(*name));
+        let (target, verbatim) = (&self.plan.target, info.verbatim);
+        if let Some(payload) = verbatim.filter(|verbatim| verbatim.is_whole) {
+            return payload.cap().unwrap_or(0);
+        }
+        let has_default_cap = info.max_tokens.is_none() && target.api == Api::Messages;
+        if !(has_default_cap
+            || has_cap(&target.extra_body)
+            || verbatim.is_some_and(|row| has_cap(&row.fields)))
+        {
+            return info.max_tokens.unwrap_or(0);
+        }
+        let body: BTreeMap<String, &RawValue> =
+            serde_json::from_slice(&bytes.body).unwrap_or_default();
+        CAP_FIELDS.iter().find_map(|name| body.get(*name)?.get().parse().ok()).unwrap_or(0)
     }
 
     fn save(&self, id: &str, bytes: &HttpRequest) -> Result<(), BuildError> {
@@ -106,13 +143,7 @@ impl Requests for PlannedRequests<'_> {
         let (info, prompt) =
             (self.playbook.info(id), self.playbook.prompt(id, self.plan.target.api)?);
         let model = info.model % self.plan.target.models.len() as u32;
-        let (request_id, given) =
-            (self.request_id(id, &info), info.verbatim.map(|own| &own.fields));
-        let with_ids = prompt.ids.as_ref().map(|ids| {
-            Map::from_iter(
-                given.cloned().into_iter().flatten().chain([("prompt".into(), json!(ids))]),
-            )
-        });
+        let (request_id, fields) = (self.request_id(id, &info), self.fields(&info, &prompt));
         let particulars = Particulars {
             request: &request_id,
             session: info.session,
@@ -121,7 +152,7 @@ impl Requests for PlannedRequests<'_> {
             server,
             model: model as usize,
             max_tokens: info.max_tokens,
-            fields: with_ids.as_ref().or(given),
+            fields: fields.as_deref(),
             is_whole: info.verbatim.is_some_and(|own| own.is_whole),
         };
         let bytes = self.writer.write(&particulars, prompt.escaped_messages());
@@ -140,7 +171,7 @@ impl Requests for PlannedRequests<'_> {
             input_tokens: if self.plan.counts_tokens() { input_tokens } else { 0 },
             templated_tokens,
             messages,
-            max_tokens: info.max_tokens.unwrap_or(0),
+            max_tokens: self.cap_sent(&info, &bytes),
             trace: info.trace.map(|trace| place(&trace, info.is_last_turn)),
         };
         self.save(&request.id, &bytes)?;
@@ -154,20 +185,29 @@ impl Requests for PlannedRequests<'_> {
         (!awaits_reply).then(|| self.playbook.pool().bytes_for(info.input_tokens))
     }
 
-    /// A play keeps to one server, which has its cache.
     fn server(&self, id: RequestId) -> usize {
-        (self.share.play(id.play) % (1 + self.plan.target.more_urls.len() as u64)) as usize
+        self.playbook.server(self.share.play(id.play))
     }
 
     fn heard(&self, id: RequestId, record: &Record) {
-        if let (Outcome::Succeeded, Some(text)) = (&record.outcome, &record.reply.text) {
-            self.playbook.hear(self.share.request(id), &text.answer);
+        let id = self.share.request(id);
+        if let (Outcome::Succeeded, Some(text)) = (&record.outcome, &record.reply.text)
+            && self.playbook.quotes_replies(id.play)
+        {
+            self.playbook.hear(id, &assistant_message(text));
         }
     }
 
     fn retire(&self, play: u64) {
         self.playbook.forget(self.share.play(play));
     }
+}
+
+/// What later turns hold of a reply. Chat clients drop its reasoning, unless it has no answer.
+fn assistant_message(ReplyText { reasoning, answer, tool_calls }: &ReplyText) -> String {
+    let text = if answer.trim().is_empty() { reasoning } else { answer };
+    let separator = if text.is_empty() || tool_calls.is_empty() { "" } else { "\n" };
+    [text, separator, tool_calls].concat()
 }
 
 fn place(trace: &TraceInfo, is_last_turn: bool) -> TracePlace {

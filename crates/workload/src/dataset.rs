@@ -1,11 +1,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use rustc_hash::FxHashSet;
 use serde::de::IgnoredAny;
 use tokendyno_plan::{CacheBust, Plan, Synthetic, TraceFormat, TraceSource, Warmup, Workload};
 
 use crate::documents::{Documents, trace_files};
-use crate::{Corpus, Error, MAX_INPUT_TOKENS, PromptList, Sessions};
+use crate::{
+    BodyFields, Corpus, Error, MAX_INPUT_TOKENS, PromptList, Sessions, Verbatim, mooncake,
+};
 
 /// What is sent, in token counts and times. It needs no tokenizer, so the two load side by side.
 pub enum Dataset {
@@ -51,10 +54,19 @@ pub fn detect_format(path: &Path) -> Result<(TraceFormat, bool), Error> {
     )
 }
 
+fn takes_chats(plan: &Plan) -> bool {
+    plan.target.api.takes_messages() && plan.framing.template.is_none()
+}
+
 impl Dataset {
     /// Reads and checks all of it. The plan's paths must be local.
     pub fn load(plan: &Plan) -> Result<Self, Error> {
-        let dataset = match &plan.workload {
+        Self::load_with(plan, BodyFields::Sent)
+    }
+
+    /// Like [`load`](Self::load), with a choice for the rows of a Mooncake trace.
+    pub fn load_with(plan: &Plan, body_fields: BodyFields) -> Result<Self, Error> {
+        let mut dataset = match &plan.workload {
             Workload::Synthetic(synthetic)
                 if synthetic.input_tokens.get().saturating_add(synthetic.prefix_tokens)
                     > MAX_INPUT_TOKENS =>
@@ -64,21 +76,37 @@ impl Dataset {
                 )));
             }
             Workload::Synthetic(synthetic) => Self::Synthetic(*synthetic),
-            Workload::Prompts(file) => Self::Prompts(PromptList::read(file, plan.seed)?),
+            Workload::Prompts(file) => Self::Prompts(PromptList::read_for(
+                file,
+                plan.seed,
+                &plan.target,
+                takes_chats(plan),
+            )?),
             Workload::Traces { source: TraceSource::File { path, format }, replay } => match format
             {
-                Some(TraceFormat::Mooncake) => Self::Sessions(Sessions::read(
-                    path,
-                    replay,
-                    plan.is_on_schedule(),
-                    plan.trace_fields.as_ref(),
-                )?),
+                Some(TraceFormat::Mooncake) => {
+                    let (on_schedule, names) = (plan.is_on_schedule(), plan.trace_fields.as_ref());
+                    let reader = mooncake::Reader::new(
+                        replay,
+                        on_schedule,
+                        names,
+                        &plan.target,
+                        body_fields,
+                    );
+                    Self::Sessions(Sessions::read_with(path, replay, reader)?)
+                }
                 _ => Self::Traces(Corpus::read(path, replay, plan.is_on_schedule())?),
             },
             Workload::Traces { source: TraceSource::Generated { traces, scale }, replay } => {
                 Self::Traces(Corpus::generate(traces.get(), *scale, plan.seed, replay)?)
             }
         };
+        if let (true, Self::Prompts(list)) = (plan.salts_text, &mut dataset) {
+            let unsalted = list.entries.iter().filter(|entry| entry.messages.is_empty()).count();
+            list.notes.extend((unsalted > 0).then(|| {
+                format!("The messages of {unsalted} rows are sent as they are, with no salt, so they can hit what an earlier run left in the cache.")
+            }));
+        }
         dataset
             .conflict(plan)
             .map_or(Ok(dataset), |conflict| Err(Error::OutOfRange(conflict.into())))
@@ -94,11 +122,9 @@ impl Dataset {
                 "this warm-up would cache the file's own prompts; give --warmup-requests, which makes up its own",
             );
         }
-        if matches!(self, Self::Prompts(list) if list.has_chats())
-            && (!plan.target.api.takes_messages() || plan.framing.template.is_some())
-        {
+        if matches!(self, Self::Prompts(list) if list.has_chats()) && !takes_chats(plan) {
             return Some(
-                "this file has rows of several messages, which need the chat API and the server's own template",
+                "this file has rows of several messages or content parts, which need the chat API and the server's own template",
             );
         }
         let replay = plan.workload.replay()?;
@@ -203,6 +229,41 @@ impl Dataset {
         Some(Outline { fingerprint, traces: self.traces()? as u64, requests, input_tokens })
     }
 
+    /// The models that its rows name, in order of first appearance.
+    pub fn models(&self) -> Vec<&str> {
+        let verbatim: Vec<&Verbatim> = match self {
+            Self::Synthetic(_) | Self::Traces(_) => Vec::new(),
+            Self::Prompts(list) => {
+                list.entries.iter().filter_map(|entry| entry.verbatim.as_deref()).collect()
+            }
+            Self::Sessions(all) => {
+                let rows = all.sessions.iter().flat_map(|session| &session.rows);
+                rows.filter_map(|row| row.verbatim.as_deref()).collect()
+            }
+        };
+        let mut seen = FxHashSet::default();
+        verbatim
+            .into_iter()
+            .filter_map(Verbatim::model)
+            .filter(|model| seen.insert(*model))
+            .collect()
+    }
+
+    /// For each prompt or session of a file, the model that its first row names.
+    pub(crate) fn opening_models(&self) -> Vec<Option<&str>> {
+        match self {
+            Self::Synthetic(_) | Self::Traces(_) => Vec::new(),
+            Self::Prompts(list) => {
+                list.entries.iter().map(|entry| entry.verbatim.as_ref()?.model()).collect()
+            }
+            Self::Sessions(all) => all
+                .sessions
+                .iter()
+                .map(|session| session.rows[0].verbatim.as_ref()?.model())
+                .collect(),
+        }
+    }
+
     /// Whether it has text of its own, which must be counted.
     pub fn has_text(&self) -> bool {
         match self {
@@ -235,7 +296,7 @@ impl Dataset {
             Self::Prompts(list) => list
                 .entries
                 .iter()
-                .map(|entry| context(entry.input_tokens, entry.output_tokens))
+                .map(|entry| context(entry.input_tokens, entry.output_tokens.unwrap_or(0)))
                 .max(),
             Self::Traces(corpus) => {
                 corpus.turns().map(|turn| context(turn.input_tokens, turn.max_tokens)).max()

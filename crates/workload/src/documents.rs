@@ -10,6 +10,7 @@ use crate::Error;
 use crate::files::{open_text, read_error, visible_entries};
 
 const MAX_TRACE_BYTES: u64 = 1 << 30;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub struct Document {
     /// The file, and for JSON Lines the line.
@@ -36,20 +37,6 @@ pub(crate) fn trace_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(files)
 }
 
-/// One row, with nothing after it. An error starts with the field's path.
-pub(crate) fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, String> {
-    let mut parser = serde_json::Deserializer::from_slice(json);
-    let row = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-        format!("{}; correct the row", error.to_string().replace("line 1 column", "column"))
-    })?;
-    parser.end().map(|()| row).map_err(|error| {
-        format!(
-            "more follows the row at column {}; give each row a line of its own",
-            error.column()
-        )
-    })
-}
-
 fn has_extension(path: &Path, any_of: &[&str]) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let name = name.trim_end_matches(".gz").trim_end_matches(".zst");
@@ -62,7 +49,7 @@ pub struct Documents<'a> {
     reader: Option<Box<dyn BufRead + Send>>,
     line: u64,
     one_per_line: bool,
-    /// What remains of a file that is one JSON array of traces.
+    /// What remains of a file that is one JSON array, or whose lines end in CR.
     listed: std::vec::IntoIter<Document>,
 }
 
@@ -85,9 +72,16 @@ impl<'a> Documents<'a> {
                 return Ok(None);
             }
         }
+        // Files that were joined keep their byte order marks.
+        if json.starts_with(BYTE_ORDER_MARK) {
+            json.drain(..BYTE_ORDER_MARK.len());
+        }
         let is_list = is_first && json.trim_ascii_start().starts_with(b"[");
+        let has_cr_rows = !is_list && ends_row_with_cr(&json);
         if is_list {
             reader.read_to_end(&mut json)?;
+        } else if has_cr_rows {
+            self.one_per_line = true;
         } else if !self.one_per_line && !reader.fill_buf()?.is_empty() {
             self.one_per_line = serde_json::from_slice::<IgnoredAny>(&json).is_ok();
             if !self.one_per_line {
@@ -102,17 +96,40 @@ impl<'a> Documents<'a> {
             self.listed = list_items(&place, &json)?.into_iter();
             return Ok(self.listed.next());
         }
+        if has_cr_rows {
+            self.listed = self.rows_between_crs(&place, json.trim_ascii_end()).into_iter();
+            return Ok(self.listed.next());
+        }
         if self.one_per_line {
             place += &format!(", line {}", self.line);
             json.truncate(json.trim_ascii_end().len());
         }
         Ok(Some(Document { place, json }))
     }
+
+    fn rows_between_crs(&mut self, place: &str, text: &[u8]) -> Vec<Document> {
+        let mut rows = Vec::new();
+        for (row, line) in text.split(|&byte| byte == b'\r').zip(self.line..) {
+            self.line = line;
+            if !row.trim_ascii().is_empty() {
+                rows.push(Document { place: format!("{place}, line {line}"), json: row.into() });
+            }
+        }
+        rows
+    }
+}
+
+/// Whether a CR stands between a whole row and more text. Within a row it is only a space.
+fn ends_row_with_cr(text: &[u8]) -> bool {
+    let text = text.trim_ascii();
+    memchr::memchr(b'\r', text)
+        .is_some_and(|end| serde_json::from_slice::<IgnoredAny>(&text[..end]).is_ok())
 }
 
 fn list_items(place: &str, json: &[u8]) -> io::Result<Vec<Document>> {
     let items: Vec<&RawValue> = serde_json::from_slice(json).map_err(|error| {
-        io::Error::new(ErrorKind::InvalidData, format!("{error}; correct the JSON"))
+        let remedy = crate::json::remedy(json, &error).unwrap_or("correct the JSON");
+        io::Error::new(ErrorKind::InvalidData, format!("{error}; {remedy}"))
     })?;
     let (mut line, mut counted) = (1, 0);
     let documents = items.iter().enumerate().map(|(index, item)| {

@@ -4,10 +4,13 @@
 //! joins them, and builds any request of any play on demand.
 
 mod arrivals;
+mod body;
 mod dataset;
 mod documents;
+mod epoch;
 mod files;
 mod framing;
+mod json;
 mod lengths;
 mod mooncake;
 mod numpy;
@@ -15,6 +18,9 @@ mod order;
 mod playbook;
 mod prompt;
 mod prompt_file;
+mod replies;
+mod routing;
+mod row_fields;
 mod text;
 mod trace;
 
@@ -22,15 +28,17 @@ use std::io;
 use std::path::PathBuf;
 
 pub use arrivals::arrivals;
+pub use body::{CAP_FIELDS, Verbatim};
 pub use dataset::{Dataset, Outline, detect_format};
 pub use documents::{Document, Documents};
 pub use files::open_text;
 pub use framing::Framer;
-pub use mooncake::{Sessions, Verbatim};
+pub use mooncake::Sessions;
 pub use numpy::PythonRandom;
 pub use playbook::{Playbook, RequestInfo, TraceInfo};
 pub use prompt::Prompt;
 pub use prompt_file::PromptList;
+pub use row_fields::BodyFields;
 pub use text::{
     TextPool, builtin_tokenizer, generated_text, generated_text_for, read_text, vocabulary_text,
 };

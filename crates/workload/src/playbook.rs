@@ -1,8 +1,8 @@
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rand::RngExt;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use tokendyno_plan::{Api, CacheBust, Plan, Replay, Role, Synthetic, TraceOrder, Workload};
 use tokendyno_schedule::{Anchor, Edge, Graph, Plays, RequestId};
 use uuid::Uuid;
@@ -11,8 +11,10 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 use crate::lengths::Lengths;
 use crate::mooncake::Session;
 use crate::order::Order;
-use crate::prompt::{Literal, Marker, Recipe};
+use crate::prompt::{Marker, Recipe};
 use crate::prompt_file::Entry;
+use crate::replies::Replies;
+use crate::routing::Routing;
 use crate::text::Key;
 use crate::{
     Dataset, Error, Framer, Position, Prompt, Sessions, TextPool, Trace, Verbatim, random_stream,
@@ -41,8 +43,8 @@ pub struct Playbook {
     warmup_plays: u64,
     draws_models: bool,
     salts_text: bool,
-    /// By play and node, for plays whose later turns quote them.
-    replies: Mutex<FxHashMap<u64, FxHashMap<u32, Arc<Literal>>>>,
+    routing: Routing,
+    replies: Replies,
 }
 
 /// All but the text of a request.
@@ -55,7 +57,7 @@ pub struct RequestInfo<'a> {
     pub stream: u32,
     pub turn: u32,
     pub is_last_turn: bool,
-    /// The trace's models are numbered in order of first appearance.
+    /// An index into the plan's models, once wrapped. A Weka trace's are in order of first appearance.
     pub model: u32,
     /// Without the marker, and without replies.
     pub input_tokens: u32,
@@ -129,7 +131,8 @@ impl Playbook {
             warmup_plays: 0,
             draws_models: false,
             salts_text: false,
-            replies: Mutex::default(),
+            routing: Routing::default(),
+            replies: Replies::new(true),
             dataset,
             pool,
             replay,
@@ -161,6 +164,8 @@ impl Playbook {
         (playbook.warmup_plays, playbook.draws_models) =
             (playbook.dataset.own_warmup_plays(plan), plan.target.draws_models);
         playbook.salts_text = plan.salts_text;
+        playbook.routing = Routing::new(&plan.target, &playbook.dataset);
+        playbook.replies = Replies::new(plan.target.ignore_eos);
         Ok(playbook)
     }
 
@@ -183,15 +188,25 @@ impl Playbook {
 
     /// The recorded start of each trace, counted from the first.
     pub fn arrivals(&self) -> Vec<Duration> {
-        let starts: Vec<_> = match &*self.dataset {
+        match &*self.dataset {
             Dataset::Synthetic(_) | Dataset::Prompts(_) => Vec::new(),
             // A Weka trace counts from its own start.
             Dataset::Traces(corpus) => vec![Duration::ZERO; corpus.traces().len()],
             Dataset::Sessions(all) => {
-                all.sessions.iter().map(|own| own.rows[0].timestamp.unwrap_or_default()).collect()
+                let starts = all.sessions.iter().map(|session| session.rows[0].timestamp);
+                let first = starts.clone().flatten().next().unwrap_or_default();
+                starts.map(|start| start.unwrap_or_default().saturating_sub(first)).collect()
             }
-        };
-        starts.iter().map(|start| start.saturating_sub(starts[0])).collect()
+        }
+    }
+
+    /// An index into the plan's URLs. A session keeps to one server, which has its cache.
+    pub fn server(&self, play: u64) -> usize {
+        let has_rows = matches!(*self.dataset, Dataset::Prompts(_) | Dataset::Sessions(_));
+        self.routing.server(
+            play,
+            self.number(play).filter(|_| has_rows).map(|number| self.order.of(number)),
+        )
     }
 
     pub fn info(&self, request: RequestId) -> RequestInfo<'_> {
@@ -205,8 +220,10 @@ impl Playbook {
             turn: node,
             is_last_turn: true,
             model: match self.draws_models {
-                true => random_stream(self.seed, &format!("model of play {play}")).random(),
-                false => self.number(play).unwrap_or(play) as u32,
+                true => self.routing.drawn_model(
+                    random_stream(self.seed, &format!("model of play {play}")).random(),
+                ),
+                false => self.routing.model_in_turn(self.number(play).unwrap_or(play)),
             },
             input_tokens: 0,
             max_tokens: None,
@@ -217,11 +234,11 @@ impl Playbook {
             Script::Warmup => {
                 let first = self.info(RequestId::new(self.warmup_plays, 0));
                 (info.input_tokens, info.max_tokens) =
-                    (first.input_tokens.max(1), first.max_tokens);
+                    (first.input_tokens.max(1), first.max_tokens.or_else(|| first.verbatim?.cap()));
             }
             Script::Listed(entry) => {
-                (info.input_tokens, info.max_tokens) =
-                    (entry.input_tokens, Some(entry.output_tokens))
+                (info.input_tokens, info.max_tokens) = (entry.input_tokens, entry.output_tokens);
+                info.verbatim = entry.verbatim.as_deref();
             }
             Script::Prompt { synthetic, number } => {
                 let (input, output) = self.lengths.of(turn_number(synthetic, number, node));
@@ -261,12 +278,13 @@ impl Playbook {
                 });
             }
         }
-        info
+        let named = info.verbatim.and_then(|verbatim| self.routing.named_model(verbatim.model()?));
+        RequestInfo { model: named.unwrap_or(info.model), ..info }
     }
 
     /// For the completions API, the messages are joined into one text.
     pub fn prompt(&self, request: RequestId, api: Api) -> Result<Prompt, Error> {
-        let reply = |node| self.lock_replies().get(&request.play)?.get(&node).cloned();
+        let reply = |node| self.replies.get(RequestId { node, ..request });
         let mut plain = Recipe::default();
         let mut recipe = match self.script(request.play) {
             Script::Warmup => {
@@ -281,10 +299,9 @@ impl Playbook {
             }
             Script::Listed(entry) => {
                 entry
-                    .earlier
+                    .messages
                     .iter()
                     .for_each(|(role, text)| plain.push_literal(*role, Arc::clone(text)));
-                plain.push_literal(Role::User, Arc::clone(&entry.prompt));
                 plain
             }
             Script::Prompt { synthetic, number } => {
@@ -295,24 +312,24 @@ impl Playbook {
                     )
                 };
                 for turn in 0..=request.node {
-                    let own = turn_number(synthetic, number, turn);
+                    let serial = turn_number(synthetic, number, turn);
+                    let (input, output) = self.lengths.of(serial);
                     let opening = (turn == 0 && synthetic.prefix_tokens > 0).then(prefix);
                     plain.push_message(
                         Role::User,
-                        opening.into_iter().chain([(Key::serial(own), self.lengths.of(own).0)]),
+                        opening.into_iter().chain([(Key::serial(serial), input)]),
                     );
-                    (turn < request.node)
-                        .then(|| reply(turn))
-                        .flatten()
-                        .into_iter()
-                        .for_each(|text| plain.push_literal(Role::Assistant, text));
+                    if turn < request.node {
+                        let earlier = RequestId { node: turn, ..request };
+                        self.replies.quote(earlier, serial, output, &mut plain);
+                    }
                 }
                 plain
             }
             Script::Trace { trace, family, .. } => {
                 trace.recipe(request.node, family, self.replay.live_replies.then_some(&reply))
             }
-            Script::Session { all, session, .. } => all.recipe(session, request.node, &reply),
+            Script::Session { all, session, .. } => all.recipe(session, request, &self.replies),
         };
         // The user's own text gets one marker for the whole run, which keeps its sharing.
         let own = (self.salts_text && recipe.salt(self.salt))
@@ -346,23 +363,17 @@ impl Playbook {
         }
     }
 
+    /// Keeps a reply for the later turns that hold it.
     pub fn hear(&self, request: RequestId, reply: &str) {
         // A trace's warm-up reply is one token, which would stand in for a whole answer.
         let is_cut_short = request.is_warmup && self.dataset.corpus().is_some();
-        if self.quotes_replies(request.play) && !is_cut_short && !reply.is_empty() {
-            self.lock_replies()
-                .entry(request.play)
-                .or_default()
-                .insert(request.node, Literal::new(reply.into()));
+        if self.quotes_replies(request.play) && !is_cut_short {
+            self.replies.insert(request, reply);
         }
     }
 
     pub fn forget(&self, play: u64) {
-        self.lock_replies().remove(&play);
-    }
-
-    fn lock_replies(&self) -> MutexGuard<'_, FxHashMap<u64, FxHashMap<u32, Arc<Literal>>>> {
-        self.replies.lock().expect("nothing panics under this lock")
+        self.replies.forget(play);
     }
 
     fn script(&self, play: u64) -> Script<'_> {

@@ -1,18 +1,19 @@
-//! The user's own prompts: ShareGPT conversations, or rows of `prompt` and `output_tokens`.
+//! The user's own prompts: ShareGPT conversations, or rows of a prompt or a request's body.
+
+mod row;
+mod sharegpt;
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::Value;
-use tokendyno_plan::{PromptFile, PromptFormat, Role};
+use tokendyno_plan::{PromptFile, Role, Target};
 use tokendyno_tokenizer::Tokenizer;
 use xxhash_rust::xxh3::Xxh3;
 
+use self::row::Reader;
 use crate::documents::{Document, Documents};
 use crate::prompt::Literal;
-use crate::{Error, MAX_INPUT_TOKENS, numpy};
+use crate::{Error, Verbatim, numpy};
 
-const DEFAULT_OUTPUT_TOKENS: u32 = 256;
 /// vLLM's filter for ShareGPT, without which results do not compare.
 const MIN_TOKENS: u32 = 4;
 const MAX_PROMPT_TOKENS: u32 = 1024;
@@ -26,61 +27,57 @@ pub struct PromptList {
 }
 
 pub(crate) struct Entry {
-    /// The messages before the prompt.
-    pub earlier: Vec<(Role, Arc<Literal>)>,
-    pub prompt: Arc<Literal>,
+    /// The last is the prompt. Empty if the row's messages are among its verbatim fields.
+    pub messages: Vec<(Role, Arc<Literal>)>,
+    pub verbatim: Option<Box<Verbatim>>,
     /// 0 until the list is measured.
     pub input_tokens: u32,
-    pub output_tokens: u32,
-    /// A ShareGPT conversation's, whose length is the output's.
+    /// Absent until then if it is the answer's length.
+    pub output_tokens: Option<u32>,
+    /// A ShareGPT conversation's.
     answer: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "an object with prompt or conversations")]
-struct Fields {
-    #[serde(alias = "Prompt", alias = "PROMPT")]
-    prompt: Option<String>,
-    #[serde(alias = "max_tokens", alias = "output_length")]
-    output_tokens: Option<Value>,
-    conversations: Option<Vec<Turn>>,
-    messages: Option<Vec<Message>>,
-    #[serde(alias = "Question", alias = "QUESTION")]
-    question: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Message {
-    role: Role,
-    content: String,
-}
-
-#[derive(Deserialize)]
-struct Turn {
-    value: String,
 }
 
 impl Entry {
     fn texts(&self) -> impl Iterator<Item = &str> {
-        self.earlier.iter().map(|(_, text)| text).chain([&self.prompt]).map(|own| own.text())
+        let verbatim = self.verbatim.iter().flat_map(|verbatim| verbatim.texts());
+        self.messages.iter().map(|(_, text)| text.text()).chain(verbatim)
+    }
+
+    /// The verbatim fields as JSON, or nothing.
+    fn fields(&self) -> Vec<u8> {
+        let json = |verbatim: &Verbatim| serde_json::to_vec(&verbatim.fields).ok();
+        self.verbatim.as_deref().and_then(json).unwrap_or_default()
     }
 }
 
 impl PromptList {
     pub(crate) fn has_chats(&self) -> bool {
-        self.entries.iter().any(|entry| !entry.earlier.is_empty())
+        self.entries.iter().any(|entry| !matches!(entry.messages[..], [(Role::User, _)]))
     }
 
+    /// Reads it for the chat API.
     pub fn read(settings: &PromptFile, seed: u64) -> Result<Self, Error> {
-        let (mut entries, mut fingerprint, mut short) = (Vec::new(), Xxh3::new(), 0);
+        Self::read_for(settings, seed, &Target::default(), true)
+    }
+
+    /// `takes_chats` says that a request can hold more than one message.
+    pub(crate) fn read_for(
+        settings: &PromptFile,
+        seed: u64,
+        target: &Target,
+        takes_chats: bool,
+    ) -> Result<Self, Error> {
+        let (mut entries, mut fingerprint) = (Vec::new(), Xxh3::new());
+        let mut reader = Reader::new(settings, target, takes_chats);
         for document in Documents::open(&settings.path)? {
             let Document { place, json } = document?;
-            match entry(&json, settings).map_err(|problem| Error::Malformed { place, problem })? {
-                Some(entry) => {
-                    entry.texts().for_each(|text| fingerprint.update(text.as_bytes()));
-                    entries.push(entry);
-                }
-                None => short += 1,
+            if let Some(entry) =
+                reader.entry(&json).map_err(|problem| Error::Malformed { place, problem })?
+            {
+                entry.texts().for_each(|text| fingerprint.update(text.as_bytes()));
+                fingerprint.update(&entry.fields());
+                entries.push(entry);
             }
         }
         if entries.is_empty() {
@@ -92,13 +89,10 @@ impl PromptList {
         if !settings.in_order {
             numpy::shuffle(&mut entries, seed);
         }
-        let notes = Vec::from_iter(
-            (short > 0).then(|| format!("Left out {short} conversations of fewer than two turns.")),
-        );
         Ok(Self {
             entries,
             fingerprint: fingerprint.digest128(),
-            notes,
+            notes: reader.notes(),
             settings: settings.clone(),
         })
     }
@@ -114,11 +108,12 @@ impl PromptList {
             }
             entry.input_tokens = entry.texts().map(count).sum::<Result<_, _>>()?;
             if let Some(answer) = entry.answer.take() {
-                let given = self.settings.output_tokens.map(u32::from);
-                entry.output_tokens = given.map_or_else(|| count(&answer), Ok)?;
+                let given = entry.output_tokens;
+                let output_tokens = given.map_or_else(|| count(&answer), Ok)?;
+                entry.output_tokens = Some(output_tokens);
                 if !(MIN_TOKENS..=MAX_PROMPT_TOKENS).contains(&entry.input_tokens)
-                    || (given.is_none() && entry.output_tokens < MIN_TOKENS)
-                    || entry.input_tokens.saturating_add(entry.output_tokens) > MAX_TOTAL_TOKENS
+                    || (given.is_none() && output_tokens < MIN_TOKENS)
+                    || entry.input_tokens.saturating_add(output_tokens) > MAX_TOTAL_TOKENS
                 {
                     dropped += 1;
                     continue;
@@ -137,58 +132,11 @@ impl PromptList {
             )
         }));
         let distinct = rustc_hash::FxHashSet::from_iter(
-            self.entries.iter().map(|entry| Vec::from_iter(entry.texts())),
+            self.entries.iter().map(|entry| (Vec::from_iter(entry.texts()), entry.fields())),
         )
         .len();
         let sent = most.filter(|_| self.settings.may_repeat).unwrap_or(self.entries.len() as u64);
         self.notes.extend((sent > distinct as u64).then(|| format!("Only {distinct} of the {sent} prompts differ, so the rest can hit the server's cache.")));
         Ok(())
     }
-}
-
-/// Absent for a conversation that has no answer.
-fn entry(json: &[u8], settings: &PromptFile) -> Result<Option<Entry>, String> {
-    let fields: Fields = crate::documents::parse(json)?;
-    let mut earlier = fields.messages.filter(|_| fields.prompt.is_none()).unwrap_or_default();
-    let last = earlier.pop_if(|last| last.role == Role::User).map(|last| last.content);
-    if last.is_none() && !earlier.is_empty() {
-        return Err("messages: the last is not the user's; end with one that is".into());
-    }
-    let earlier = earlier.into_iter().map(|own| (own.role, Literal::new(own.content))).collect();
-    let given = match settings.format {
-        Some(PromptFormat::Questions) => {
-            Some(fields.question.ok_or("question: is missing; give each row one")?)
-        }
-        _ => fields.prompt.or(last),
-    };
-    let (prompt, answer) = match (settings.format, given, fields.conversations) {
-        (None | Some(PromptFormat::Sharegpt), _, Some(turns)) => {
-            let mut texts = turns.into_iter().map(|turn| turn.value);
-            let Some((prompt, answer)) = texts.next().zip(texts.next()) else { return Ok(None) };
-            (prompt, Some(answer))
-        }
-        (Some(PromptFormat::Sharegpt), _, None) => {
-            return Err("conversations: is missing; give a ShareGPT file".into());
-        }
-        (_, Some(prompt), _) if !prompt.is_empty() => (prompt, None),
-        _ => return Err("prompt: is missing or empty; give each row one".into()),
-    };
-    let own = fields.output_tokens.filter(|_| settings.output_tokens.is_none()).map(|given| {
-        let number = given.as_f64().or_else(|| given.as_str()?.trim().parse().ok());
-        let fitting = number.filter(|number| {
-            number.fract() == 0.0 && (1.0..=MAX_INPUT_TOKENS.into()).contains(number)
-        });
-        fitting
-            .map(|number| number as u32)
-            .ok_or(format!("output_tokens: is {given}; write a whole number of at least 1"))
-    });
-    let output_tokens =
-        settings.output_tokens.map(u32::from).or(own.transpose()?).unwrap_or(DEFAULT_OUTPUT_TOKENS);
-    Ok(Some(Entry {
-        earlier,
-        prompt: Literal::new(prompt),
-        input_tokens: 0,
-        output_tokens,
-        answer,
-    }))
 }

@@ -1,5 +1,6 @@
 //! Loads the dataset, the tokenizer and the text for prompts.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -89,6 +90,8 @@ impl Datasets {
                     plan.warmup,
                     plan.trace_fields,
                     plan.target.api,
+                    plan.target.stream,
+                    plan.target.extra_body,
                     plan.is_on_schedule(),
                     timed
                 ]),
@@ -110,6 +113,10 @@ pub(super) fn settle(
     if let Workload::Traces { source: TraceSource::File { format, .. }, .. } = &mut plan.workload {
         *format = read.format;
     }
+    // A record names its model by its place in this list.
+    let listed = BTreeSet::from_iter(plan.target.models.clone());
+    let unlisted = read.dataset.models().into_iter().filter(|model| !listed.contains(*model));
+    plan.target.models.extend(unlisted.map(String::from));
     plan.pacing = read.pacing.unwrap_or(plan.pacing);
     Ok(read.dataset)
 }

@@ -1,17 +1,28 @@
 //! `run`'s kinds of prompts, its APIs and its plan files, against the simulated server.
 
+mod conversations;
+mod rows;
+mod words;
+
 use std::fs;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Run, Sim, assert_mentions, finish, tokendyno, warning_kinds};
+use crate::support::{Run, Sim, assert_mentions, finish, json_lines, tokendyno, warning_kinds};
 
 fn column(run: &Run, pointer: &str) -> Vec<Value> {
     run.records()
         .iter()
         .map(|record| record.pointer(pointer).cloned().unwrap_or_default())
         .collect()
+}
+
+/// Those of a run with `--save-requests`, in the order of its records.
+fn bodies(run: &Run) -> Vec<Value> {
+    let saved = json_lines(&run.path().join("requests.jsonl"));
+    let body = |id| saved.iter().find(|line| line["id"] == id).unwrap()["body"].clone();
+    column(run, "/request/id").into_iter().map(body).collect()
 }
 
 #[test]

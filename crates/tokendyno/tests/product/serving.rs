@@ -285,3 +285,38 @@ fn what_is_not_supported_is_refused_by_name() {
         );
     }
 }
+
+#[test]
+fn vllms_files_are_read_as_vllm_reads_them_and_what_that_drops_is_said() {
+    let (user, server) = (User::new(), server(|_| None));
+    let turns =
+        [("system", "the file the test"), ("human", "the file the test file"), ("gpt", "the")];
+    let turns = turns.map(|(from, value)| json!({ "from": from, "value": value }));
+    let mut row = json!({ "id": "a", "conversations": turns, "prompt": "the file", "model": "other", "output_tokens": 3 });
+    let path = user.0.path().join("rows.json");
+    fs::write(&path, json!([row]).to_string()).unwrap();
+    let flags = |name| format!("--dataset-name {name} --dataset-path rows.json --num-prompts 1");
+    for (name, sent, said) in [
+        (
+            "sharegpt",
+            json!(["the file the test", 5, "sim"]),
+            ["as vLLM does", "other turns of 1", r#"rows: "model", "output_tokens", "prompt"."#],
+        ),
+        (
+            "custom --skip-chat-template",
+            json!(["the file", 256, "sim"]),
+            ["output_tokens", "one output length", r#"rows: "conversations", "id", "model"."#],
+        ),
+    ] {
+        let (_, printed) = user.run(VLLM, &server.url, &flags(name), 0);
+        let (_, body) = bodies(&server).remove(0);
+        assert_eq!(json!([body["prompt"], body["max_tokens"], body["model"]]), sent);
+        assert_mentions(&printed.stderr, &said);
+    }
+
+    row["video"] = "clip.mp4".into();
+    fs::write(&path, json!([row]).to_string()).unwrap();
+    let printed = finish(&mut user.command(VLLM, &server.url, &flags("sharegpt")));
+    assert_eq!((printed.code, bodies(&server).len()), (Some(1), 0));
+    assert_mentions(&printed.stderr, &["rows.json, line 1", "video: ", "cannot be sent"]);
+}

@@ -11,8 +11,9 @@ use tokendyno_plan::Seconds;
 use super::blocks::{self, BlockIds};
 use super::recording::{Agent, Position, Recording, Request, Subagent};
 use crate::MAX_INPUT_TOKENS;
+use crate::epoch::EpochUnit;
 
-/// Finding streams takes time that grows with the square of this.
+/// Requests that overlap can each wait for many others, so edges can grow with the square of this.
 const MAX_REQUESTS: usize = 50_000;
 
 /// Part of the format, but of no use to a replay.
@@ -89,7 +90,7 @@ fn locate(json: &[u8], error: &serde_json::Error) -> String {
     let advice = match error.classify() {
         serde_json::error::Category::Eof => "the trace is cut short, so copy it again",
         serde_json::error::Category::Data => "correct that value",
-        _ => "correct the JSON",
+        _ => crate::json::remedy(json, error).unwrap_or("correct the JSON"),
     };
     let path = path.map(|path| format!("{}: ", path.trim_end_matches(".?"))).unwrap_or_default();
     let error = error.to_string().replace("expected f64", "expected a number");
@@ -233,7 +234,11 @@ fn start_time(seconds: Option<f64>) -> Result<f64, String> {
     let seconds = required(seconds, "t", "the seconds since the trace began")?;
     // The limit leaves room for times that count from 1970.
     if !(0.0..=1e10).contains(&seconds) {
-        return Err(format!("t: is {seconds}, and must be seconds from 0 to 1e10"));
+        let advice = EpochUnit::of(seconds).map(|unit| {
+            format!("; it looks like {} since 1970, so {}", unit.name, unit.conversion(1.0))
+        });
+        let advice = advice.unwrap_or_default();
+        return Err(format!("t: is {seconds}, and must be seconds from 0 to 1e10{advice}"));
     }
     Ok(seconds.abs())
 }

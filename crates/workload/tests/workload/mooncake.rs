@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use tempfile::TempDir;
-use tokendyno_plan::{Api, Replay, Role, TraceFormat};
+use tokendyno_plan::{Api, Plan, Replay, Role, TraceFields, TraceFormat, TraceSource, Workload};
 use tokendyno_schedule::{Fate, RequestId, Rules, Scheduler, rehearse_with};
-use tokendyno_workload::{Dataset, Playbook, Sessions, detect_format};
+use tokendyno_workload::{BodyFields, Dataset, Playbook, Sessions, detect_format};
 
 use crate::prompts::{TOKENIZER, pool};
 use crate::workload;
@@ -78,6 +78,9 @@ fn a_file_as_people_save_it_gives_the_clean_files_result() {
     gzip.write_all(ROWS.as_bytes()).unwrap();
     for (name, bytes) in [
         ("a.jsonl", format!("\u{feff}{}", ROWS.replace('\n', "\r\n\r\n")).into_bytes()),
+        ("a.jsonl", ROWS.replace('\n', "\r").into_bytes()),
+        ("a.json", ROWS.replace('\n', "\r\r").into_bytes()),
+        ("a.jsonl", ROWS.replace("\n{", "\n\u{feff}{").into_bytes()),
         ("a.jsonl.gz", gzip.finish().unwrap()),
         ("A.JSONL.ZST", zstd::encode_all(ROWS.as_bytes(), 1).unwrap()),
     ] {
@@ -94,6 +97,96 @@ fn a_bad_row_names_its_line_and_field() {
     ] {
         let error = read("a.jsonl", ROWS.replace(from, to)).err().unwrap();
         assert!(error.contains("line 2") && error.contains(said), "{error}");
+    }
+}
+
+#[test]
+fn nearly_json_names_its_line_and_remedy() {
+    for (from, to, said) in [
+        ("\"timestamp\": 1500", "'timestamp': 1500", "straight double quotes"),
+        (": 1500", ":\u{a0}1500", "no-break"),
+        ("1500", "NaN", "true, false and null"),
+        ("1500", "\"soon\"", "expected a number"),
+        ("[7, 9]}", "[7, 9]", "cut short"),
+    ] {
+        for line_end in ["\n", "\r", "\r\n"] {
+            let error =
+                read("a.jsonl", ROWS.replace(from, to).replace('\n', line_end)).err().unwrap();
+            assert!(error.contains("a.jsonl, line 2") && error.contains(said), "{error}");
+        }
+    }
+}
+
+/// The notes on a file of `rows`, or its refusal.
+fn remarks(rows: &str, on_schedule: bool, seconds_per_unit: Option<f64>) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, rows).unwrap();
+    let fields = seconds_per_unit
+        .map(|seconds_per_unit| TraceFields { names: Default::default(), seconds_per_unit });
+    let sessions = Sessions::read(file.path(), &replay(), on_schedule, fields.as_ref());
+    Ok(Dataset::Sessions(sessions.map_err(|error| error.to_string())?).notes().join("\n"))
+}
+
+#[test]
+fn a_date_in_another_unit_is_named_with_its_conversion() {
+    let at = |time: &str, unit| {
+        remarks(
+            &format!(r#"{{"timestamp": {time}, "input_length": 4, "output_length": 1}}"#),
+            true,
+            unit,
+        )
+    };
+    for (said, unit, conversion) in [
+        (at("1760000000.5", None).unwrap(), "like seconds", "multiply the times by 1000,"),
+        (at("1760000000000000", None).unwrap_err(), "microseconds", "divide the times by 1000,"),
+        (
+            at("1760000000000000000", None).unwrap_err(),
+            "nanoseconds",
+            "divide the times by 1000000,",
+        ),
+        (at("1760000000000", Some(1.0)).unwrap_err(), "like milliseconds", "give 0.001 as"),
+    ] {
+        assert!(said.contains(unit) && said.contains(conversion), "{said}");
+    }
+    for (time, unit) in [("1760000000000", None), ("1760000000", Some(1.0)), ("3600000", None)] {
+        assert_eq!(at(time, unit).unwrap(), "");
+    }
+    let weka = crate::trace("t", vec![crate::request(1.76e12, 4, [1])]);
+    assert!(
+        crate::read(&weka)
+            .err()
+            .unwrap()
+            .contains("milliseconds since 1970, so divide the times by 1000")
+    );
+}
+
+#[test]
+fn timestamps_that_cannot_be_followed_are_noted() {
+    let untimed_first = ROWS.replace("\"timestamp\": 1000,", "");
+    assert!(
+        remarks(&untimed_first, false, None).unwrap().contains("those of 2 other rows are ignored")
+    );
+    let delayed = ROWS.replace("\"timestamp\": 1500,", "\"delay\": 5,");
+    assert!(remarks(&delayed, true, None).unwrap().contains("1 sessions open with a delay"));
+    assert!(!remarks(ROWS, false, None).unwrap().contains("timestamp"));
+}
+
+#[test]
+fn body_fields_that_are_not_sent_are_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let source =
+        TraceSource::File { path: file.path().into(), format: Some(TraceFormat::Mooncake) };
+    let plan = Plan { workload: Workload::Traces { source, replay: replay() }, ..Plan::default() };
+    for (input, body_fields, ignored) in [
+        (r#""text_input": "a""#, BodyFields::Sent, None),
+        (r#""text_input": "a""#, BodyFields::Ignored, Some(r#""max_tokens", "model"."#)),
+        (r#""input_length": 4"#, BodyFields::Sent, Some(r#"rows: "model"."#)),
+    ] {
+        fs::write(&file, format!(r#"{{{input}, "model": "m", "max_tokens": 9}}"#)).unwrap();
+        let dataset = Dataset::load_with(&plan, body_fields).unwrap();
+        assert_eq!(dataset.models(), Vec::from_iter(ignored.is_none().then_some("m")));
+        let notes = dataset.notes().join("\n");
+        assert!(ignored.map_or(notes.is_empty(), |names| notes.ends_with(names)), "{notes}");
     }
 }
 
