@@ -119,6 +119,8 @@ impl Document {
                     ("u32", "a whole number"),
                     ("u64", "a whole number"),
                     ("f64", "a number"),
+                    ("invalid type: null", "it is empty"),
+                    ("variant identifier", "the name of a kind"),
                     ("struct ", "the keys of a "),
                     ("expected a string", "expected text; put quotes around it"),
                 ];

@@ -34,10 +34,14 @@ pub(crate) fn remedy(json: &[u8], error: &serde_json::Error) -> Option<&'static 
     let rest = &line[at..];
     match rest.chars().next()? {
         '\'' | '‘' | '“' | '”' => Some("JSON needs straight double quotes"),
+        '#' | '/' | '`' => Some("JSON has no comments or Markdown fences, so remove that"),
         space if space.is_whitespace() && !space.is_ascii() => {
             Some("replace the no-break or other unusual space there with a plain one")
         }
-        _ if ["True", "False", "None", "NaN"].iter().any(|word| rest.starts_with(word)) => {
+        _ if ["True", "False", "None", "NaN", "Infinity"]
+            .iter()
+            .any(|word| rest.starts_with(word)) =>
+        {
             Some("JSON spells its constants true, false and null")
         }
         _ => None,

@@ -11,7 +11,7 @@ pub(super) struct Fault {
 pub(super) fn explain(text: &str, error: &Error) -> Fault {
     let (line, column) =
         error.location().map_or((1, 1), |at| (at.line().max(1) as usize, at.column()));
-    let said = UserMessageFormatter.format_message(error.original_error()).replace('`', "");
+    let said = UserMessageFormatter.format_message(error.original_error());
     let said = said.lines().next().unwrap_or_default();
     let written = text.lines().nth(line - 1).unwrap_or_default();
     let problem = match (error.original_error(), odd_space(text)) {
@@ -25,6 +25,7 @@ pub(super) fn explain(text: &str, error: &Error) -> Fault {
         _ if written.trim_start_matches(' ').starts_with('\t') => {
             "the line is indented with a tab; indent it with spaces".into()
         }
+        _ if written.starts_with("```") => "this is a Markdown fence; remove the line".into(),
         _ if said.contains("mapping values are not allowed") => format!(
             "no key can end at the colon in column {column}; check the indentation and the colon of the line above, or put quotes around a value that holds a colon"
         ),

@@ -115,6 +115,8 @@ fn a_fault_of_syntax_names_its_line_cause_and_remedy() {
         ("stop:\n\trequests: 1", "line 2: the line is indented with a tab"),
         ("tokenizer: a: b", "line 1: no key can end at the colon in column 13"),
         ("\nseed: 12345678901234567890123", "line 2: 12345678901234567890123 is out of range"),
+        ("```yaml\nseed: 1\n```", "line 1: this is a Markdown fence"),
+        ("workload:\n  kind:", "it is empty, expected the name of a kind"),
         ("target: {route: 5}", "put quotes around it"),
     ] {
         let error = read(text).unwrap_err();

@@ -105,6 +105,7 @@ fn nearly_json_names_its_line_and_remedy() {
     for (from, to, said) in [
         ("\"timestamp\": 1500", "'timestamp': 1500", "straight double quotes"),
         (": 1500", ":\u{a0}1500", "no-break"),
+        ("{\"timestamp\": 1500", "# {\"timestamp\": 1500", "no comments"),
         ("1500", "NaN", "true, false and null"),
         ("1500", "\"soon\"", "expected a number"),
         ("[7, 9]}", "[7, 9]", "cut short"),
