@@ -2,6 +2,8 @@ use tokendyno_record::{ChunkKind, Record};
 
 /// No engine makes one stream's tokens this fast, so chunks this close were made earlier and held.
 const BURST_GAP_NS: u64 = 250_000;
+/// Fewer chunks come together whenever a server or this client is a little late.
+const MIN_BURST_CHUNKS: u32 = 4;
 /// A reply that comes whole within this time was not held up by anything that matters.
 const MIN_HELD_NS: u64 = 10_000_000;
 /// Speculative decoding can put this many tokens into one chunk.
@@ -77,19 +79,20 @@ impl RequestMetrics {
                 .or(reply.counted_tokens.map(|tokens| (tokens, TokenSource::Client))),
             ..Self::default()
         };
-        // The opening is the first output, with all that came in one burst with it.
-        let (mut opening, mut last, mut tokens_so_far) =
-            (Progress::default(), Progress::default(), 0u32);
+        // The reply at its first output, at the end of the burst that that came in, and at its last.
+        let ([mut first, mut burst, mut last], mut tokens_so_far) =
+            ([Progress::default(); 3], 0u32);
         for chunk in reply.timeline.chunks() {
             // Tokens that a parser held back show in the next output, and belong to it.
             tokens_so_far = tokens_so_far.saturating_add(chunk.tokens.unwrap_or(0));
             if chunk.kind.is_output() {
                 let gap = (last.chunks > 0).then(|| chunk.at_ns - last.at_ns);
-                let is_opening = opening.chunks == last.chunks && gap < Some(BURST_GAP_NS);
+                let is_in_burst = burst.chunks == last.chunks && gap < Some(BURST_GAP_NS);
                 let tokens = chunk.tokens.map(|_| tokens_so_far);
                 last = Progress { at_ns: chunk.at_ns, chunks: last.chunks + 1, tokens };
-                if is_opening {
-                    opening = last;
+                if is_in_burst {
+                    burst = last;
+                    first = if gap.is_none() { last } else { first };
                 }
                 metrics.add_output(chunk.kind, last, gap);
             }
@@ -97,7 +100,7 @@ impl RequestMetrics {
                 metrics.last_token_ns = Some(chunk.at_ns);
             }
         }
-        metrics.add_pace(opening, last, reply.usage.reasoning);
+        metrics.add_pace([first, burst, last], reply.usage.reasoning);
         metrics
     }
 
@@ -114,7 +117,7 @@ impl RequestMetrics {
         }
     }
 
-    fn add_pace(&mut self, mut opening: Progress, last: Progress, reasoning: Option<u32>) {
+    fn add_pace(&mut self, [first, burst, last]: [Progress; 3], reasoning: Option<u32>) {
         let Some(first_ns) = self.ttft_ns else { return };
         if let (false, Some((tokens, TokenSource::Server))) =
             (self.streamed_reasoning, self.output_tokens)
@@ -128,9 +131,9 @@ impl RequestMetrics {
             && span_ns < BURST_GAP_NS * u64::from(streamed.max(last.chunks));
         let Some((total, _)) = self.output_tokens.filter(|_| !self.is_buffered) else { return };
         // A stream that is that fast throughout has no opening burst to leave out.
-        if opening.chunks == last.chunks {
-            opening = Progress { at_ns: first_ns, chunks: 1, tokens: None };
-        }
+        let was_held =
+            (MIN_BURST_CHUNKS..last.chunks).contains(&burst.chunks) && first_ns >= MIN_HELD_NS;
+        let opening = if was_held { burst } else { first };
         // A running total already includes the hidden reasoning that came before the first chunk.
         let before = opening
             .tokens

@@ -119,7 +119,10 @@ impl Observer for Log {
 
 impl Chat {
     fn run_at(&self, url: &str) -> (Vec<Record>, Ending) {
-        let endpoint = Endpoint::resolve(&url.parse().unwrap(), Some(&self.roots)).unwrap();
+        self.run_on(Endpoint::resolve(&url.parse().unwrap(), Some(&self.roots)).unwrap(), 1)
+    }
+
+    fn run_on(&self, endpoint: Endpoint, plays: u64) -> (Vec<Record>, Ending) {
         let options = Options {
             endpoints: vec![endpoint],
             give_up_after: Duration::from_secs(600),
@@ -133,7 +136,7 @@ impl Chat {
             },
         };
         let (duration, grace) = (self.grace, self.grace.unwrap_or_default());
-        let limits = Limits { duration, grace, plays: Some(1), ..Limits::default() };
+        let limits = Limits { duration, grace, plays: Some(plays), ..Limits::default() };
         let scheduler =
             Scheduler::new(self, Rules { lanes: 1, limits, lead: LEAD, ..Rules::default() });
         let mut log = Log(Vec::new());
@@ -272,4 +275,18 @@ fn a_server_that_only_fails_is_given_up_on() {
     let (records, ending) =
         Chat { turns: 5000, pause: Duration::ZERO, ..CHAT }.run_at(&format!("127.0.0.1:{port}"));
     assert_eq!((records.len(), ending), (1000, Ending::GaveUp));
+}
+
+#[test]
+fn sessions_are_spread_over_the_addresses_of_a_name_and_each_keeps_to_one() {
+    let answering =
+        |status| reply_once(format!("HTTP/1.1 {status} -\r\nConnection: close\r\n\r\n"), true);
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let addresses =
+        [answering(400), closed, answering(404)].map(|port| ([127, 0, 0, 1], port).into());
+    let endpoint = Endpoint::at(&"http://service.test".parse().unwrap(), &addresses, None).unwrap();
+    let (records, _) = Chat { turns: 2, pause: Duration::ZERO, ..CHAT }.run_on(endpoint, 6);
+    let statuses = Vec::from_iter(records.iter().map(|record| record.reply.http_status.unwrap()));
+    assert!(statuses.chunks(2).all(|turns| turns[0] == turns[1]), "{statuses:?}");
+    assert_eq!(statuses.iter().filter(|&&status| status == 400).count() * 2, statuses.len());
 }

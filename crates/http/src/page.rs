@@ -27,11 +27,9 @@ impl Pages {
 
     /// The status, and the text as it came. Whoever keeps a part of it removes the secrets from that.
     pub fn get(&self, url: &str) -> Result<(u16, String), String> {
-        let request = self.agent.get(url).header("Accept", "text/plain");
-        let request = self
-            .secrets
-            .headers()
-            .fold(request, |request, (name, value)| request.header(name, value));
+        let headers = self.secrets.headers_over(&[("Accept", "text/plain")]).into_iter();
+        let request =
+            headers.fold(self.agent.get(url), |request, (name, value)| request.header(name, value));
         let read = request.call().and_then(|mut response| {
             let text = response
                 .body_mut()

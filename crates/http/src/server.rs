@@ -97,7 +97,7 @@ impl Server {
     /// The list is empty if the server does not tell.
     pub fn models(&self) -> Result<Vec<ServedModel>, Error> {
         let request = self.agent.get(format!("{}/v1/models", self.url));
-        Ok(match self.read(self.prepare(request, LIST_TIMEOUT).call())? {
+        Ok(match self.read(self.prepare(request, &[], LIST_TIMEOUT).call())? {
             Answer::Json(list) => Vec::deserialize(&list["data"]).unwrap_or_default(),
             Answer::Refused(_) => Vec::new(),
         })
@@ -106,7 +106,7 @@ impl Server {
     /// A list with no model is a front end that has no workers yet. A refused key is for preflight to report.
     pub fn is_ready(&self) -> bool {
         let request = self.agent.get(format!("{}/v1/models", self.url));
-        match self.read(self.prepare(request, LIST_TIMEOUT).call()) {
+        match self.read(self.prepare(request, &[], LIST_TIMEOUT).call()) {
             Ok(Answer::Json(list)) => {
                 list["data"].as_array().is_none_or(|models| !models.is_empty())
             }
@@ -118,7 +118,8 @@ impl Server {
     /// vLLM's.
     pub fn version(&self) -> Option<String> {
         let request = self.agent.get(format!("{}/version", self.url));
-        let Ok(Answer::Json(reply)) = self.read(self.prepare(request, LIST_TIMEOUT).call()) else {
+        let Ok(Answer::Json(reply)) = self.read(self.prepare(request, &[], LIST_TIMEOUT).call())
+        else {
             return None;
         };
         reply["version"].as_str().map(|version| self.secrets.redact_output(version))
@@ -126,13 +127,21 @@ impl Server {
 
     pub fn post(&self, route: &str, body: &Value) -> Result<Answer, Error> {
         let request = self.agent.post(format!("{}{route}", self.url));
-        let request = self.prepare(request, POST_TIMEOUT).content_type("application/json");
+        let request = self.prepare(request, &[("Content-Type", "application/json")], POST_TIMEOUT);
         self.read(request.send(body.to_string()))
     }
 
-    fn prepare<B>(&self, request: RequestBuilder<B>, timeout: Duration) -> RequestBuilder<B> {
+    fn prepare<B>(
+        &self,
+        request: RequestBuilder<B>,
+        headers: &[(&str, &str)],
+        timeout: Duration,
+    ) -> RequestBuilder<B> {
         let request = request.config().timeout_global(Some(timeout)).build();
-        self.secrets.headers().fold(request, |request, (name, value)| request.header(name, value))
+        self.secrets
+            .headers_over(headers)
+            .into_iter()
+            .fold(request, |request, (name, value)| request.header(name, value))
     }
 
     fn read(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Answer, Error> {

@@ -11,7 +11,7 @@ use parquet::schema::parser::parse_message_type;
 use serde_json::json;
 use tokendyno_analysis::RequestMetrics;
 use tokendyno_files::{Draft, inert};
-use tokendyno_record::{Outcome, Record, RunDirectory};
+use tokendyno_record::{Cause, Failure, Outcome, Record, RunDirectory};
 
 const GROUP_ROWS: usize = 32_768;
 
@@ -61,8 +61,13 @@ const COLUMNS: [(&str, Column); 24] = {
 
 fn in_groups(run: &RunDirectory, mut take: impl FnMut(&[Row]) -> Result<()>) -> Result<()> {
     let (mut records, mut rows) = (run.records()?, Vec::new());
+    let hung = tokendyno_analysis::summarize(run)?.details.hung;
     while let Some(mut record) = records.read()? {
-        let metrics = RequestMetrics::of(&record, |_| {});
+        if hung.contains(&record.request.id) && record.outcome == Outcome::Cancelled {
+            record.outcome =
+                Outcome::Failed(Failure::new(Cause::Hung, "silent when the run ended"));
+        }
+        let metrics = RequestMetrics::without_gaps(&record);
         (record.reply.timeline, record.reply.text) = Default::default();
         rows.push((record, metrics));
         if rows.len() == GROUP_ROWS {

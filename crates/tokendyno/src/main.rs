@@ -131,6 +131,7 @@ fn main() -> ExitCode {
     unsafe {
         std::env::set_var("FASTOKENS_BPE_THREADS", "1");
     }
+    signals::survive_file_limit();
     let result = match Cli::parse().command {
         Command::Demo(flags) => demo::execute(flags),
         Command::Run { flags, ranks } => run::execute(*flags, &ranks),

@@ -37,8 +37,13 @@ pub fn catch() -> io::Result<()> {
             signal_hook::low_level::exit(Exit::Interrupted as i32);
         }
     })?;
-    // A limit on file size then fails a write, as a full disk does.
-    flag::register(SIGXFSZ, Arc::default()).map(drop)
+    Ok(())
+}
+
+/// Makes a limit on file size fail a write, as a full disk does, and not end the process.
+pub fn survive_file_limit() {
+    // Without the handler, that limit is only as fatal as it is to any program.
+    let _ = flag::register(SIGXFSZ, Arc::default());
 }
 
 pub fn have_come() -> bool {

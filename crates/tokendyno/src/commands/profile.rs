@@ -51,6 +51,8 @@ fn profile(flags: &Flags) -> Result<Exit> {
         timed,
         wait,
         offline: dry_run,
+        // aiperf's rows have no such fields.
+        body_fields: tokendyno_workload::BodyFields::Ignored,
         probes: flags.probes,
         progress,
         ..Order::new(plan, secrets, out)

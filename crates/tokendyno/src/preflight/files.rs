@@ -62,7 +62,10 @@ impl Read {
 }
 
 impl Datasets {
-    pub fn load(&mut self, Order { plan, timed: (timed, max_lanes), .. }: &Order) -> Result<Read> {
+    pub fn load(
+        &mut self,
+        Order { plan, timed: (timed, max_lanes), body_fields, .. }: &Order,
+    ) -> Result<Read> {
         let on_schedule = Pacing::Timestamps { max_lanes: *max_lanes };
         let load = || {
             let (mut local, mut is_timed) = (
@@ -78,7 +81,7 @@ impl Datasets {
                 (detected, is_timed) = (Some(format), has_times && timed.contains(&format));
             }
             local.pacing = if is_timed { on_schedule } else { local.pacing };
-            Ok((Arc::new(Dataset::load(&local)?), detected, is_timed))
+            Ok((Arc::new(Dataset::load_with(&local, *body_fields)?), detected, is_timed))
         };
         let (dataset, format, is_timed) = match plan.workload {
             // These are cut to the plan's size once the tokenizer is there.

@@ -22,7 +22,7 @@ use tokendyno_plan::{Plan, Secrets, TraceFormat, Workload};
 use tokendyno_record::{CheckStatus, ScenarioFacts, StoredPlan};
 use tokendyno_report::{Progress, counted};
 use tokendyno_sim::OWNER;
-use tokendyno_workload::Playbook;
+use tokendyno_workload::{BodyFields, Playbook};
 
 pub use self::checklist::Checklist;
 pub use self::files::Loaded;
@@ -50,6 +50,8 @@ pub struct Order {
     pub timed: (&'static [TraceFormat], Option<NonZeroU32>),
     /// Nobody asked for the cap on idle time, so it does not bend a recorded schedule.
     pub has_usual_idle_cap: bool,
+    /// What becomes of the fields of a trace's rows that belong in a request's body.
+    pub body_fields: BodyFields,
     /// Only if nothing was said of the load.
     pub first_look: Option<FirstLook>,
     /// How long the server may take to come up.
@@ -77,6 +79,7 @@ impl Order {
             plan,
             earlier: None,
             first_look: None,
+            body_fields: BodyFields::Sent,
             scenario: None,
             notes: Vec::new(),
             timed: (&[], None),
@@ -179,6 +182,9 @@ pub fn prepare_with(order: &Order, loaded: &mut Loaded) -> Result<Ready, Checkli
         list.warn("plan", plans::doubts(order, &plan, dataset));
         plans::set_default_limit(&mut plan, dataset);
         list.warn("dataset", dataset.notes());
+    }
+    if let Some(servers) = servers.as_ref().filter(|_| !order.probes.no_preflight) {
+        list.require("model", servers.check_models_of_rows(&plan));
     }
     machine::check(order, &plan, &mut list);
     let salt = order.salt.unwrap_or_else(rand::random);

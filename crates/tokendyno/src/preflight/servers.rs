@@ -21,6 +21,19 @@ pub(super) struct Servers {
 }
 
 impl Servers {
+    /// The plan's own models were checked before its dataset added any.
+    pub fn check_models_of_rows(&self, plan: &Plan) -> Result<()> {
+        if let Some(unknown) =
+            unlisted_model(&plan.target.models, &self.served).filter(|_| is_strict(&self.served))
+        {
+            let listed = Vec::from_iter(self.served.iter().map(|model| &model.id));
+            bail!(
+                "the file's rows name the model {unknown:?}, and the server has only {listed:?}; load it, or send every row to one of those with --extra-body model:NAME"
+            );
+        }
+        Ok(())
+    }
+
     pub fn context_limit(&self, plan: &Plan) -> Option<u64> {
         let used = self.served.iter().filter(|model| plan.target.models.contains(&model.id));
         used.filter_map(ServedModel::context_limit).min()

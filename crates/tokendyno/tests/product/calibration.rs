@@ -11,12 +11,12 @@ use tempfile::TempDir;
 
 use crate::support::{self, Running, Sim, finish, tokendyno, warning_kinds};
 
-/// Stops a process half of the time. Pauses in step with the chunks would all end just after one.
+/// Stops a process half of the time, in step with chunks that are 10 ms apart.
 pub fn starve(process: &mut Child) {
     while process.try_wait().unwrap().is_none() {
         for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
             kill(Pid::from_raw(process.id() as i32), signal).unwrap();
-            sleep(Duration::from_micros(103_500));
+            sleep(Duration::from_millis(100));
         }
     }
 }
@@ -42,7 +42,7 @@ fn calibration_matches_every_chunk_and_stops_at_the_limit() {
 #[test]
 fn a_client_that_is_starved_says_so() {
     let (sim, out) = (Sim::start("--ttft 20ms --itl 10ms"), TempDir::new().unwrap());
-    let mut command = sim.run_command("--requests 8 --concurrency 8 --output-tokens 400 --out");
+    let mut command = sim.run_command("--requests 16 --concurrency 8 --output-tokens 100 --out");
     let mut run = Running(
         command.arg(out.path()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
     );

@@ -1,7 +1,7 @@
 //! Servers that misbehave in mid-run. The first generation of each is preflight's.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -9,18 +9,13 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::stand_in::{StandIn, reply};
-use crate::support::{Run, Running, Sim, assert_mentions, finish, json, tokendyno};
+use crate::support::{Run, Running, Sim, assert_mentions, finish, tokendyno, under_limit};
 
 const SHORT: &str = "--input-tokens 20 --output-tokens 20 --save-replies";
 
 fn faulty(server: &str, flags: &str) -> Run {
     Sim::start(&format!("--ttft 30ms --itl 1ms --fault-after 1 {server}"))
         .run(&format!("{SHORT} {flags}"))
-}
-
-fn summary(run: &Run, code: i32) -> Value {
-    assert_eq!(run.printed.code, Some(code), "{:#?}", run.printed);
-    json(&run.path().join("summary.json"))
 }
 
 #[test]
@@ -35,7 +30,7 @@ fn a_broken_stream_is_a_failure_with_its_cause_and_no_latency() {
         ("503", "overloaded", "An injected fault."),
         ("529", "overloaded", "An injected fault."),
     ] {
-        let summary = summary(&faulty(&format!("--fault {fault}"), "--requests 2"), 1);
+        let summary = faulty(&format!("--fault {fault}"), "--requests 2").summary_after(1);
         let group = &summary["failures"][0];
         assert_eq!(
             json!([group["cause"], group["count"], summary["latency_ms"]["ttft"]]),
@@ -95,14 +90,14 @@ fn a_role_does_not_hold_off_the_first_tokens_timeout() {
     let run = Sim::start("--ttft 1h --fault early-role")
         .run("--no-preflight --requests 1 --first-token-timeout 300ms");
     assert_mentions(
-        summary(&run, 1)["failures"][0]["first_message"].as_str().unwrap(),
+        run.summary_after(1)["failures"][0]["first_message"].as_str().unwrap(),
         &["no first token"],
     );
 }
 
 #[test]
 fn case_22_a_run_with_many_failures_is_written_and_fails() {
-    let summary = summary(&faulty("--fault 500 --fault-every 2", "--requests 11"), 1);
+    let summary = faulty("--fault 500 --fault-every 2", "--requests 11").summary_after(1);
     assert_eq!(
         json!([
             summary["requests"]["failed"],
@@ -144,7 +139,7 @@ fn a_lane_waits_as_long_as_a_full_server_asks() {
 fn a_run_stops_early_once_its_server_is_gone() {
     let run = Sim::start("--mode flood --fault exit --fault-after 9")
         .run(&format!("{SHORT} --duration 1h --concurrency 4 --give-up-after 500ms"));
-    let summary = summary(&run, 1);
+    let summary = run.summary_after(1);
     assert_eq!(
         (&summary["ending"], &summary["failures"][0]["cause"]),
         (&json!("gave_up"), &json!("connect"))
@@ -169,17 +164,6 @@ fn a_run_goes_on_when_its_server_comes_back() {
         sleep(Duration::from_millis(20));
         records().split_once("\"failed\"").is_some_and(|(_, later)| later.contains("\"succeeded\""))
     }));
-}
-
-fn under_limit(limit: &str, run: &Command) -> Command {
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .env_clear()
-        .arg("-c")
-        .arg(format!("ulimit {limit} && exec \"$0\" \"$@\""))
-        .arg(run.get_program())
-        .args(run.get_args());
-    shell
 }
 
 #[test]

@@ -1,10 +1,15 @@
 //! The product as a whole, with no data from outside the repository.
 
+mod account;
+mod addressing;
 mod agreement;
+mod bounds;
 mod calibration;
 mod convert;
+mod endings;
 mod evals;
 mod faults;
+mod first_look;
 mod gates;
 mod hub;
 mod manual;
@@ -24,8 +29,11 @@ mod scraping;
 mod scripted;
 mod serving;
 mod sim;
+mod slo;
 mod stand_in;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;
 mod sweeps;
+mod verdicts;
+mod waiting;

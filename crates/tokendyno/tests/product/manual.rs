@@ -39,6 +39,7 @@ fn shrunk(line: &str, url: &str) -> Vec<String> {
         ("--base-url", url),
         ("--model", "sim"),
         ("--streams", "1"),
+        ("--slo", "e2e:20s"),
     ];
     for index in 1..words.len() {
         if let Some((_, value)) = small.iter().find(|(flag, _)| *flag == words[index - 1]) {

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokendyno_analysis::{RequestMetrics, Summary, Tally, TokenSource, WarningKind};
-use tokendyno_record::{Cause, Failure, Outcome, Record, RunDirectory, Times};
+use tokendyno_record::{Cause, Failure, Outcome, Record, Reply, RunDirectory, Times};
 use tokendyno_wire::ReplyDecoder;
 
 use crate::stored::fixture;
@@ -19,6 +19,7 @@ struct Stream(Vec<(u64, String)>);
 
 struct Measured {
     outcome: Outcome,
+    reply: Reply,
     metrics: RequestMetrics,
     gaps: Vec<u64>,
     summary: Summary,
@@ -75,6 +76,7 @@ impl Stream {
         let plan = RunDirectory::open(&fixture(1)).unwrap().plan().unwrap();
         Measured {
             outcome: record.outcome,
+            reply: record.reply,
             metrics,
             gaps,
             summary: tally.summarize(&plan, None, false),
@@ -198,4 +200,101 @@ fn case_10_comments_affect_no_timing() {
         (outcome, metrics.ttft_ns, gaps),
         (Outcome::Succeeded, Some(200 * MS), vec![10 * MS])
     );
+}
+
+#[test]
+fn tpot_covers_the_same_tokens_in_its_time_and_its_count() {
+    let chunk = |delta: Value, total| json!({ "choices": [{ "delta": delta }], "usage": { "completion_tokens": total } });
+    let call = |function| json!({ "tool_calls": [{ "function": function }] });
+    let reply = stream()
+        .event(0, chunk(json!({ "content": "a" }), 1))
+        .event(320, chunk(call(json!({ "name": "f" })), 17))
+        .event(600, chunk(call(json!({ "arguments": "{}" })), 31))
+        .event(800, chunk(json!({}), 41));
+    assert_eq!(reply.end(41).metrics.tpot_ns, Some(20 * MS));
+}
+
+#[test]
+fn tokens_that_arrive_with_the_first_are_left_out_of_tpot() {
+    let reply = stream().deltas([300; 30], "content", " a").deltas([310, 320], "content", " a");
+    assert_eq!(reply.end(32).metrics.tpot_ns, Some(10 * MS));
+}
+
+#[test]
+fn a_stream_that_arrives_in_one_piece_has_no_tpot_and_no_itl() {
+    for pieces in [vec![500; 40], vec![500], [[500; 20], [501; 20]].concat()] {
+        let Measured { metrics, gaps, summary, .. } =
+            stream().deltas(pieces, "content", " a").end(40);
+        assert_eq!((metrics.tpot_ns, gaps), (None, vec![]));
+        assert!(summary.warnings.iter().any(|warning| warning.kind == WarningKind::Buffered));
+    }
+    let after_long_prefill = stream().deltas([9000, 9001, 9002, 9003], "content", " a").end(4);
+    assert_eq!(after_long_prefill.metrics.tpot_ns, Some(MS));
+}
+
+#[test]
+fn reasoning_counts_once_whether_usage_has_it_within_the_output_or_beside_it() {
+    for (completion, total) in [(20, json!(240)), (200, json!(240)), (20, json!(null))] {
+        let usage = json!({
+            "prompt_tokens": 40, "completion_tokens": completion, "total_tokens": total,
+            "completion_tokens_details": { "reasoning_tokens": 180 },
+        });
+        let metrics = stream()
+            .deltas((0..20).map(|n| 3600 + 20 * n), "content", " a")
+            .end_with(usage)
+            .metrics;
+        assert_eq!(
+            (metrics.output_tokens, metrics.hidden_reasoning_tokens, metrics.tpot_ns),
+            (Some((200, TokenSource::Server)), 180, Some(20 * MS))
+        );
+    }
+}
+
+#[test]
+fn content_that_is_a_list_of_parts_is_read_part_by_part() {
+    let delta = |parts: Value| json!({ "choices": [{ "delta": { "content": parts } }] });
+    let thought =
+        delta(json!([{ "type": "thinking", "thinking": [{ "type": "text", "text": " hm" }] }]));
+    let thinking = (1..=15).fold(stream().event(0, delta(json!([]))), |stream, n| {
+        stream.event(30 * n, thought.clone())
+    });
+    let reply = thinking
+        .event(480, delta(json!([{ "type": "text", "text": " ok" }])))
+        .deltas([510], "content", " ok")
+        .end(17);
+    assert_eq!(
+        (reply.metrics.ttft_ns, reply.metrics.first_answer_ns),
+        (Some(30 * MS), Some(480 * MS))
+    );
+    let text = reply.reply.text.unwrap();
+    assert_eq!((text.reasoning, &*text.answer), (" hm".repeat(15), " ok ok"));
+}
+
+#[test]
+fn a_messages_reply_that_ends_with_no_stop_reason_was_aborted() {
+    let outcome = |reason: Value| {
+        stream()
+            .event(10, json!({ "type": "content_block_delta", "delta": { "text": "a" } }))
+            .event(20, json!({ "type": "message_delta", "delta": { "stop_reason": reason } }))
+            .event(20, json!({ "type": "message_stop" }))
+            .measure()
+            .outcome
+    };
+    assert!(matches!(
+        outcome(json!(null)),
+        Outcome::Failed(Failure { cause: Cause::ServerError, .. })
+    ));
+    assert_eq!(outcome(json!("end_turn")), Outcome::Succeeded);
+}
+
+#[test]
+fn a_responses_reply_that_reached_its_cap_ended_by_length() {
+    let reason = |tokens| {
+        let response = json!({ "status": "completed", "usage": { "output_tokens": tokens } });
+        let end = json!({ "type": "response.completed", "response": response });
+        let mut decoder = ReplyDecoder::for_request(0, 4);
+        decoder.feed(format!("HTTP/1.1 200 OK\r\n\r\ndata: {end}\n\n").as_bytes(), 0);
+        decoder.finish(None).0.finish_reason.unwrap()
+    };
+    assert_eq!([reason(3), reason(4)], ["stop", "length"]);
 }

@@ -142,7 +142,7 @@ fn a_rank_that_missed_the_start_does_not_measure_later() {
 #[test]
 fn a_starved_rank_is_named() {
     let (sim, out) = (Sim::start("--ttft 20ms --itl 10ms"), TempDir::new().unwrap());
-    let flags = "--ranks 2 --requests 8 --concurrency 8 --output-tokens 400";
+    let flags = "--ranks 2 --requests 16 --concurrency 8 --output-tokens 100";
     let [first, mut starved] = [0, 1].map(|rank| start(&sim, out.path(), rank, flags));
     starve(&mut starved);
     assert_mentions(&end(first).stdout, &["Rank 1: The client, not the server"]);

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::{fs, thread};
 
-use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -101,18 +100,11 @@ fn a_servers_control_characters_do_not_reach_the_terminal() {
 
 #[test]
 fn https_trusts_the_systems_roots_and_no_others() {
-    let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
-    let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
-    #[allow(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls =
-        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let tls =
-        tls.unwrap().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
-    let port = serve(Some(Arc::new(tls.unwrap())), Arc::new(|_, _| success("a")));
+    let (certificate, tls) = stand_in::self_signed();
+    let port = serve(Some(tls), Arc::new(|_, _| success("a")));
     let folder = TempDir::new().unwrap();
     let roots = folder.path().join("roots.pem");
-    fs::write(&roots, own.cert.pem()).unwrap();
+    fs::write(&roots, certificate).unwrap();
 
     let command = || {
         tokendyno(&format!(
@@ -164,5 +156,7 @@ fn a_server_that_goes_silent_is_pointed_out() {
         "run --url http://127.0.0.1:{port} {}",
         ONE.replace("requests 1", "duration 1s --grace 2s")
     );
-    assert!(warning_kinds(&Run::of(&mut tokendyno(&flags)).summary()).contains(&"stalled"));
+    let summary = Run::of(&mut tokendyno(&flags)).summary_after(1);
+    assert!(warning_kinds(&summary).contains(&"stalled"));
+    assert_eq!(summary["requests"]["hung"], 1);
 }

@@ -5,6 +5,8 @@ use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use crate::support::{Run, tokendyno};
+
 #[derive(Clone, Debug)]
 pub struct Asked {
     pub head: String,
@@ -28,6 +30,36 @@ pub fn reply(status: u16, headers: &[(&str, &str)], body: &str) -> String {
     format!("HTTP/1.1 {status} -\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
 }
 
+/// A chat's whole stream of `tokens` tokens, which arrives in one piece.
+pub fn chat_stream(tokens: u32) -> String {
+    let token = r#"data: {"choices":[{"delta":{"content":" a"}}]}"#;
+    let end = serde_json::json!({
+        "choices": [{ "delta": {}, "finish_reason": "length" }],
+        "usage": { "completion_tokens": tokens },
+    });
+    reply(
+        200,
+        &[],
+        &format!(
+            "{}data: {end}\n\ndata: [DONE]\n\n",
+            format!("{token}\n\n").repeat(tokens as usize)
+        ),
+    )
+}
+
+/// A certificate for `localhost` as PEM, and a server's settings with it.
+pub fn self_signed() -> (String, Arc<rustls::ServerConfig>) {
+    let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls =
+        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let tls =
+        tls.unwrap().with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key);
+    (made.cert.pem(), Arc::new(tls.unwrap()))
+}
+
 pub struct StandIn {
     pub url: String,
     log: Arc<Mutex<Vec<Asked>>>,
@@ -42,6 +74,13 @@ impl StandIn {
             answer(asked)
         });
         Self { url: format!("http://127.0.0.1:{port}"), log }
+    }
+
+    /// `run` with no probes, as model `m`.
+    pub fn run(&self, flags: &str) -> Run {
+        let unprobed =
+            "--no-preflight --model m --tokenizer builtin --no-server-metrics --input-tokens 8";
+        Run::of(&mut tokendyno(&format!("run --url {} {unprobed} {flags}", self.url)))
     }
 
     /// Tells how many requests the log holds.

@@ -1,5 +1,7 @@
 //! `sweep`: its servers, its failures, and going on after a kill.
 
+mod stored;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -132,8 +134,12 @@ fn a_cause_that_all_share_stops_the_sweep_and_any_other_only_its_variant() {
     );
 
     fs::remove_dir_all(site.out("servers")).unwrap();
-    site.sweep("--model other --overwrite", 2);
-    assert_eq!(site.column("status"), [&["no_data"; 2][..], &["skipped"; 7]].concat());
+    let refused: Value =
+        serde_json::from_str(&site.sweep("--model other --overwrite --json", 2).stdout).unwrap();
+    let statuses = Vec::from_iter(
+        refused["points"].as_array().unwrap().iter().map(|row| row["status"].clone()),
+    );
+    assert_eq!(statuses, [&["no_data"; 2][..], &["skipped"; 7]].concat());
     assert_eq!(fs::read_dir(site.out("servers")).unwrap().count(), 1);
 }
 

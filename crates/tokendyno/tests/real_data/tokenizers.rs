@@ -107,7 +107,14 @@ fn qwen3_is_the_same_from_its_vocabulary_and_merges() {
 #[test]
 fn every_chat_vector_passes_through_the_command() {
     for family in FAMILIES.into_iter().chain(["minimax-m2"]) {
-        let (folder, vectors) = (tokenizer_folder(family), vectors(family, "chat"));
+        let (folder, mut vectors) = (tokenizer_folder(family), vectors(family, "chat"));
+        // The vectors are of transformers 4, under which this template never saw that field.
+        for vector in vectors.iter_mut().filter(|_| family == "gpt-oss") {
+            let messages = vector["messages"].as_array_mut().unwrap().iter_mut();
+            messages.for_each(|message| {
+                _ = message.as_object_mut().unwrap().shift_remove("reasoning_content")
+            });
+        }
         for group in vectors.chunk_by(|a, b| a["template"] == b["template"]) {
             let mut command = tokendyno("tokenizer encode --jsonl --rendered --tokenizer");
             let template = group[0]["template"].as_str().unwrap();

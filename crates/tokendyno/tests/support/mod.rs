@@ -71,6 +71,18 @@ impl From<Output> for Printed {
     }
 }
 
+/// `command` under one of the shell's limits, such as `-n 128`.
+pub fn under_limit(limit: &str, command: &Command) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .env_clear()
+        .arg("-c")
+        .arg(format!("ulimit {limit} && exec \"$0\" \"$@\""))
+        .arg(command.get_program())
+        .args(command.get_args());
+    shell
+}
+
 pub fn finish(command: &mut Command) -> Printed {
     command.output().unwrap().into()
 }
@@ -100,7 +112,13 @@ impl Run {
     /// The summary of a run that passed.
     #[track_caller]
     pub fn summary(&self) -> Value {
-        assert_eq!(self.printed.code, Some(0), "{:#?}", self.printed);
+        self.summary_after(0)
+    }
+
+    /// The summary of a run that exited with `code`.
+    #[track_caller]
+    pub fn summary_after(&self, code: i32) -> Value {
+        assert_eq!(self.printed.code, Some(code), "{:#?}", self.printed);
         json(&self.path().join("summary.json"))
     }
 
@@ -172,6 +190,17 @@ pub fn prompts_sent(runs: &[PathBuf]) -> Vec<(u64, String)> {
 pub fn assert_ranks_add_up(out: &Path, size: u32) {
     let ranks = Vec::from_iter((0..size).map(|rank| out.join(format!("ranks/{rank}"))));
     assert_eq!(prompts_sent(&ranks), prompts_sent(&[Run::of(tokendyno("run").arg(out)).path()]));
+    for run in [out, &ranks[0]] {
+        let measured = json_lines(&run.join("records.jsonl"))
+            .into_iter()
+            .filter(|record| record["request"]["phase"] == "profiling");
+        let plays = std::collections::BTreeSet::from_iter(
+            measured.map(|record| record["request"]["play"].as_u64()),
+        );
+        let reported: Value =
+            serde_json::from_str(&finish(tokendyno("report --json").arg(run)).stdout).unwrap();
+        assert_eq!(reported["requests"]["plays"], plays.len());
+    }
     let records = ranks
         .iter()
         .flat_map(|rank| json_lines(&rank.join("records.jsonl")))

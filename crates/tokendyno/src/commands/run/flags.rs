@@ -148,7 +148,7 @@ pub struct WorkloadFlags {
     /// Multiply the lengths and times of generated traces [default: 1]
     #[arg(long, value_name = "FACTOR")]
     pub trace_scale: Option<f64>,
-    /// Send the prompts of a ShareGPT file, or of JSON Lines with prompt and output_tokens
+    /// Send the prompts of a ShareGPT file, or JSON Lines of prompts or of whole request bodies
     #[arg(long, value_name = "PATH", conflicts_with_all = ["trace", "public_dataset", "generate_traces"])]
     pub prompts: Option<PathBuf>,
     /// In the file's order, not shuffled
