@@ -65,6 +65,7 @@ struct Chat {
     body_bytes: usize,
     pause: Duration,
     stall_timeout: Duration,
+    give_up_after: Duration,
     grace: Option<Duration>,
     roots: Vec<CertificateDer<'static>>,
 }
@@ -74,6 +75,7 @@ const CHAT: Chat = Chat {
     body_bytes: 10,
     pause: PAUSE,
     stall_timeout: Duration::from_secs(60),
+    give_up_after: Duration::from_secs(600),
     grace: None,
     roots: Vec::new(),
 };
@@ -125,7 +127,7 @@ impl Chat {
     fn run_on(&self, endpoint: Endpoint, plays: u64) -> (Vec<Record>, Ending) {
         let options = Options {
             endpoints: vec![endpoint],
-            give_up_after: Duration::from_secs(600),
+            give_up_after: self.give_up_after,
             backs_off: false,
             overflow_phrases: None,
             io_threads: 2,
@@ -266,15 +268,21 @@ fn a_reply_that_outlasts_the_grace_is_cancelled_and_keeps_its_chunks() {
 }
 
 #[test]
-fn a_server_that_only_fails_is_given_up_on() {
+fn a_server_that_only_fails_is_given_up_on_after_its_time_and_not_before() {
     let port = serve(|_, mut socket| {
         while receive(&mut socket) {
             socket.write_all(b"HTTP/1.1 500 No\r\nContent-Length: 0\r\n\r\n").unwrap();
         }
     });
-    let (records, ending) =
-        Chat { turns: 5000, pause: Duration::ZERO, ..CHAT }.run_at(&format!("127.0.0.1:{port}"));
-    assert_eq!((records.len(), ending), (1000, Ending::GaveUp));
+    let end = |give_up_after| {
+        let chat = Chat { turns: 5000, pause: Duration::ZERO, give_up_after, ..CHAT };
+        let (records, ending) = chat.run_at(&format!("127.0.0.1:{port}"));
+        (records.len(), ending)
+    };
+    assert_eq!(
+        [end(Duration::ZERO), end(CHAT.give_up_after)],
+        [(10, Ending::GaveUp), (5000, Ending::Completed)]
+    );
 }
 
 #[test]

@@ -191,6 +191,6 @@ fn the_messages_api_has_its_system_field_and_its_headers() {
     let messages = json!([{ "role": "user", "content": "b" }]);
     assert_eq!(
         body,
-        json!({ "system": "a\n", "messages": messages, "model": "m", "stream": true, "ignore_eos": true, "max_tokens": 7 })
+        json!({ "system": "a\n", "messages": messages, "model": "m", "stream": true, "ignore_eos": true, "max_tokens": 7, "min_tokens": 7 })
     );
 }
