@@ -73,9 +73,8 @@ fn failures(counts: &RequestCounts, max_failure_rate: f64) -> Option<String> {
     // A request that was cut off while healthy had no chance to fail, so it must not dilute the rate.
     let ended = counts.succeeded + counts.failed;
     let rate = share(counts.failed, ended).unwrap_or(0.0);
-    let hung = (counts.hung > 0)
-        .then(|| format!(" ({} of {ended} hung)", counts.hung))
-        .unwrap_or_default();
+    let hung =
+        if counts.hung > 0 { format!(" ({} of {ended} hung)", counts.hung) } else { String::new() };
     if ended == 0 && counts.cancelled > 0 {
         Some(format!(
             "no request succeeded, since the end of the run cut off all {}; raise --duration or --grace, or shorten the requests",
@@ -92,58 +91,59 @@ fn failures(counts: &RequestCounts, max_failure_rate: f64) -> Option<String> {
 }
 
 fn misses(slo: &SloResult, counts: &RequestCounts) -> Vec<String> {
-    let mut reasons = Vec::new();
-    let is_plain = |result: &&LimitResult| result.percentile.is_none();
+    let missed = slo.limits.iter().filter(|result| !result.met);
+    let mut reasons = Vec::from_iter(missed.clone().map(standing));
     if let Some(share) = slo.share.filter(|&share| !reaches(share, slo.attainment)) {
-        // Limits that hold one by one can still be missed together.
-        let culprits = slo.limits.iter().filter(is_plain).filter(|result| result.share < Some(1.0));
-        reasons.push(format!(
-            "only {} of requests met the limits, {} ({})",
+        let plain = Vec::from_iter(slo.limits.iter().filter(|result| result.percentile.is_none()));
+        let joint = format!(
+            "only {} of requests met the limits, {}",
             percent(share),
-            shortfall(share, slo.attainment),
-            Vec::from_iter(culprits.map(|result| standing(result, counts))).join("; ")
-        ));
+            shortfall(share, slo.attainment)
+        );
+        if plain.iter().all(|result| result.met) {
+            let shares = plain.iter().map(|result| {
+                format!("{} for {}", result.limit.describe(), percent(result.share.unwrap_or(0.0)))
+            });
+            reasons.push(format!(
+                "{joint}, though each holds alone ({})",
+                Vec::from_iter(shares).join(", ")
+            ));
+        } else if plain.len() > 1 || plain[0].figure_ms.is_some() {
+            reasons.push(joint);
+        }
     }
-    let is_told = |result: &&LimitResult| is_plain(result) && !reasons.is_empty();
-    let others = slo.limits.iter().filter(|result| !result.met && !is_told(result));
-    let others = Vec::from_iter(others.map(|result| standing(result, counts)));
-    [reasons, others].concat()
+    let without_figure = [
+        (counts.failed - counts.hung, "that failed"),
+        (counts.hung, "that hung"),
+        (counts.unsent, "never sent"),
+        (missed.map(|result| result.unknown).max().unwrap_or(0), "whose figure is unknown"),
+    ];
+    let without_figure = without_figure
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, fate)| format!("{count} {fate}"));
+    let without_figure = Vec::from_iter(without_figure).join(", ");
+    if let Some(last) = reasons.last_mut().filter(|_| !without_figure.is_empty()) {
+        *last += &format!(" (the misses include {without_figure})");
+    }
+    reasons
 }
 
-/// One limit, its figure and its margin.
-fn standing(result: &LimitResult, counts: &RequestCounts) -> String {
+/// A limit that was missed, with its figure and its margin.
+fn standing(result: &LimitResult) -> String {
     let (name, limit) = (result.metric.label(), milliseconds(result.limit_ms));
     let percentile = (result.required_share * 1e6).round() / 1e4;
-    let without_time = [
-        (counts.failed - counts.hung, "failed"),
-        (counts.hung, "hung"),
-        (counts.unsent, "were never sent"),
-        (result.unknown, "have no known figure"),
-    ];
-    let without_time = Vec::from_iter(
-        without_time
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, fate)| format!("{count} {fate}")),
-    );
     match (result.figure_ms.zip(result.margin_ms), result.share) {
         (Some((figure, margin)), _) => format!(
-            "{name} p{percentile} is {}, {} {} its limit of {limit}",
+            "{name} p{percentile} is {}, {} over its limit of {limit}",
             milliseconds(figure),
-            milliseconds(margin.abs()),
-            if margin < 0.0 { "over" } else { "under" }
+            milliseconds(-margin)
         ),
-        (None, Some(share))
-            if !without_time.is_empty() && !reaches(share, result.required_share) =>
-        {
-            format!(
-                "{name} was within its limit of {limit} for {} of {} requests, {}, since {}",
-                percent(share),
-                result.requests,
-                shortfall(share, result.required_share),
-                without_time.join(", ")
-            )
-        }
+        (None, Some(share)) if !reaches(share, result.required_share) => format!(
+            "{name} was within {limit} for only {} of requests, {}",
+            percent(share),
+            shortfall(share, result.required_share)
+        ),
         _ => format!("no reply has a {name}, so its limit of {limit} cannot be judged"),
     }
 }

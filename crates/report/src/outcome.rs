@@ -32,15 +32,15 @@ pub(crate) fn headline(Summary { ending, verdict, .. }: &Summary) -> (Headline, 
 
 /// Every request that was due, apart from the successes.
 pub(crate) fn describe_others(counts: &RequestCounts) -> String {
-    let if_any = |count: u64, text: &dyn Fn(String) -> String| {
-        (count > 0).then(|| text(whole(count))).unwrap_or_default()
+    let if_any = |count: u64, text: fn(String) -> String| {
+        if count > 0 { text(whole(count)) } else { String::new() }
     };
     format!(
         "{} failed{}, {} cancelled{}",
         whole(counts.failed),
-        if_any(counts.hung, &|count| format!(" ({count} of them hung)")),
+        if_any(counts.hung, |count| format!(" ({count} of them hung)")),
         whole(counts.cancelled),
-        if_any(counts.unsent, &|count| format!(", {count} never sent"))
+        if_any(counts.unsent, |count| format!(", {count} never sent"))
     )
 }
 
@@ -90,13 +90,16 @@ pub(crate) fn describe_failures(group: &FailureGroup) -> String {
 pub(crate) fn slo_table(slo: &SloResult) -> Table {
     let rows = slo.limits.iter().map(|result| {
         let percentile = (result.required_share * 1e6).round() / 1e4;
+        // Too few requests have a time for the percentile to have one.
+        let without_figure =
+            if result.unknown > 0 || result.share.is_none() { "unknown" } else { "unbounded" };
         let margin = |margin: f64| {
             format!("{}{}", if margin < 0.0 { "-" } else { "+" }, figure(margin.abs()))
         };
         vec![
             format!("{} p{percentile}", result.metric.label()),
             figure(result.limit_ms),
-            result.figure_ms.map_or("unknown".into(), figure),
+            result.figure_ms.map_or(without_figure.into(), figure),
             result.margin_ms.map(margin).unwrap_or_default(),
             result.share.map(share_in_percent).unwrap_or_default(),
             (if result.met { "met" } else { "MISSED" }).into(),

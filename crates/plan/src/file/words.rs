@@ -30,6 +30,8 @@ pub(super) enum Expected {
     Word,
     WordList,
     WordMap,
+    /// A sweep's `axes`, where `[1,024]` must not pass for two numbers.
+    WordLists,
     /// A sweep's `variants`.
     Dimensions,
     /// A list of words, or a map from each word to settings.
@@ -41,11 +43,13 @@ impl Expected {
         match (self, key) {
             (Self::Json, _) | (_, MERGE_KEY) => self,
             (Self::WordMap, _) => Self::Word,
+            (Self::WordLists, _) => Self::WordList,
             (Self::Dimensions, _) => Self::Dimension,
             (Self::Dimension, _) => Self::Settings,
             (_, "extra_body" | "kwargs" | "profiler") => Self::Json,
             (_, "args" | "command" | "models") => Self::WordList,
             (_, "env") => Self::WordMap,
+            (_, "axes") => Self::WordLists,
             (_, "variants") => Self::Dimensions,
             _ if NAMES.contains(&key) => Self::Name,
             _ => Self::Settings,

@@ -93,6 +93,11 @@ fn take_axes(arguments: &[OsString]) -> Result<(Vec<OsString>, Axes)> {
         };
         let given =
             joined.or_else(|| Some(arguments.next()?.to_string_lossy())).unwrap_or_default();
+        if !axis.is_empty() {
+            output::status(&format!(
+                "warning: {flag} is given twice, and only the last counts; put all values into one list"
+            ));
+        }
         *axis = list(&given).map_err(|problem| anyhow!("{flag} is {given:?}; {problem}"))?;
         if let Some(number) = as_one_number(&given) {
             output::status(&format!(

@@ -34,10 +34,25 @@ pub struct SweepFile {
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Axes {
+    #[serde(deserialize_with = "numbers")]
     pub concurrency: Vec<f64>,
+    #[serde(deserialize_with = "numbers")]
     pub rate: Vec<f64>,
+    #[serde(deserialize_with = "numbers")]
     pub input_tokens: Vec<f64>,
+    #[serde(deserialize_with = "numbers")]
     pub output_tokens: Vec<f64>,
+}
+
+fn numbers<'de, D: serde::Deserializer<'de>>(source: D) -> Result<Vec<f64>, D::Error> {
+    // YAML may mark thousands with underscores.
+    let words = Vec::from_iter(
+        Vec::deserialize(source)?.into_iter().map(|Word(word)| word.replace('_', "")),
+    );
+    if words.is_empty() {
+        return Ok(Vec::new());
+    }
+    tokendyno_plan::parse::list(&words.join(",")).map_err(serde::de::Error::custom)
 }
 
 /// A variant adds to the arguments and the environment, and replaces the rest.

@@ -177,11 +177,19 @@ impl Table {
             format!("{:<width$}  {:<11}", "Point", "Status")
                 + &String::from_iter(columns.iter().map(|(head, ..)| format!("{head:>11}"))),
         ];
+        // A share that is short of the attainment must not be rounded up to it.
+        let cell = |key: &str, value: f64| {
+            figure(if key == "goodput_share" {
+                (value * 10.0 + 1e-6).floor() / 10.0
+            } else {
+                value
+            })
+        };
         for cells in &self.points {
             let figures = columns.iter().map(|(_, key, scale)| {
                 format!(
                     "{:>11}",
-                    cells[*key].as_f64().map(|own| figure(own * scale)).unwrap_or_default()
+                    cells[*key].as_f64().map(|value| cell(key, value * scale)).unwrap_or_default()
                 )
             });
             lines.push(format!(

@@ -112,6 +112,7 @@ fn case_18_what_is_wrong_with_any_point_stops_the_sweep_before_any_server() {
         ("server: {command: [sh, \"{tp}\"]}", "{tp}"),
         ("variants: {tp: [1, 2]}", "the same server"),
         ("axes: {concurency: [1]}", "did you mean concurrency?"),
+        ("axes: {input_tokens: [1,024]}", "write 1024"),
     ] {
         assert_mentions(&Site::with(&[PLAN, part]).sweep("", 2).stderr, &[said]);
     }

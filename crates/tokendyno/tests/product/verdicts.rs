@@ -115,7 +115,7 @@ fn a_gateway_that_gathers_the_stream_leaves_tpot_unknown() {
         let run = gateway.run(&format!("--output-tokens 10 --requests 2 --slo {limit}"));
         assert_mentions(
             &run.summary_after(1)["verdict"]["reasons"].to_string(),
-            &["2 have no known figure"],
+            &["2 whose figure is unknown"],
         );
     }
 }

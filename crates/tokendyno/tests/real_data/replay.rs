@@ -23,3 +23,23 @@ fn a_cache_that_never_evicts_hits_within_two_points_of_the_theory() {
         assert!((observed - theory).abs() <= 2.0);
     }
 }
+
+#[test]
+fn an_slo_holds_on_a_healthy_replay_and_counts_each_reply_that_stalls() {
+    let replay = |faults: &str| {
+        let mut server =
+            tokendyno(&format!("sim --port 0 --ttft 5ms --itl 1ms {faults} --tokenizer"));
+        let sim = Sim::from(server.arg(tokenizer_folder("kimi-k2.5")));
+        let load =
+            "--concurrency 8 --ignore-delays --max-output-tokens 50 --duration 5s --grace 15s";
+        Run::of(
+            sim.run_command(&format!("{load} --slo ttft:p99:10s,tpot:1s --trace"))
+                .arg(data("weka/sample")),
+        )
+    };
+    assert_eq!(replay("").summary()["goodput"]["share"], 1.0);
+    let stalled = replay("--fault stall --fault-after 1 --fault-every 10").summary_after(1);
+    let due = stalled["requests"]["due"].as_u64().unwrap();
+    assert_eq!(stalled["requests"]["hung"], due / 10);
+    assert_eq!(stalled["goodput"]["share"], (due - due / 10) as f64 / due as f64);
+}

@@ -95,3 +95,14 @@ fn gsm8k_questions_are_asked_and_graded() {
         );
     }
 }
+
+#[test]
+fn a_first_look_needs_no_tokenizer_and_shows_the_engines_requests() {
+    let address = server().split(" --tokenizer").next().unwrap().to_owned();
+    let run = Run::of(&mut tokendyno(&format!("run {address}")));
+    let summary = run.summary();
+    assert!(summary["latency_ms"]["tpot"]["p50"].as_f64() > Some(0.0), "{}", run.printed.stdout);
+    assert!(summary["server"]["running"]["peak"].as_f64() >= Some(1.0));
+    assert!(summary["server"]["waiting"]["peak"].is_number());
+    assert_mentions(&run.printed.stdout, &["lengths of prompts are approximate"]);
+}
