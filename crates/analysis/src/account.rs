@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use tokendyno_plan::{Pacing, Plan};
 use tokendyno_record::{Cause, Failure, Outcome, Record, RunFacts};
 
-use crate::cut_off::{CutOff, Yardstick};
+use crate::cut_off::{Condition, CutOff, Yardstick};
 use crate::slo::{Attainment, Judge};
 use crate::{CutOffFigures, FailureGroup, RequestCounts, RequestMetrics, Samples};
 
@@ -23,6 +23,8 @@ pub(crate) struct Account {
     yardstick: Yardstick,
     judge: Judge,
     buffered: u64,
+    /// Successes that are one chunk of a few tokens.
+    bundles: u64,
     last_arrival_ns: u64,
 }
 
@@ -65,6 +67,7 @@ impl Account {
                 self.counts.succeeded += 1;
                 self.counts.short += u64::from(is_short(record, metrics));
                 self.buffered += u64::from(metrics.is_buffered);
+                self.bundles += u64::from(metrics.is_one_bundle());
                 self.yardstick.add(record, metrics);
                 self.judge.add_success(record, metrics);
             }
@@ -97,9 +100,13 @@ impl Account {
     }
 
     pub fn close(mut self, plan: &Plan, facts: Option<&RunFacts>) -> Balance {
-        let (hung, healthy): (Vec<_>, Vec<_>) = std::mem::take(&mut self.cut_off)
-            .into_iter()
-            .partition(|request| self.yardstick.has_hung(request));
+        let conditions = self.yardstick.diagnose(&self.cut_off);
+        let (mut hung, mut healthy) = (Vec::new(), Vec::new());
+        for (request, condition) in self.cut_off.drain(..).zip(&conditions) {
+            if *condition == Condition::Hung { &mut hung } else { &mut healthy }.push(request);
+        }
+        let doubtful =
+            conditions.iter().filter(|&&condition| condition == Condition::Doubtful).count() as u64;
         if let Some(longest) = hung.iter().map(CutOff::silence_ns).max() {
             let message =
                 format!("silent for up to {:.1} s when the run ended", longest as f64 / 1e9);
@@ -120,12 +127,18 @@ impl Account {
         failures.sort_by_key(|group| std::cmp::Reverse(group.count));
         let mut ttft = Samples::default();
         healthy.iter().for_each(|request| ttft.add_some(request.ttft_ns));
+        // A session that never began stands for as many requests as the others had.
+        let per_session = crate::share(counts.issued, counts.plays).unwrap_or(1.0);
+        let lost = counts.failed.saturating_add((unsent as f64 * per_session).round() as u64);
+        // A few short replies fit one chunk. If most do, something has gathered them.
+        let is_pace_unknown = is_mostly_buffered(self.buffered + self.bundles, &counts);
         Balance {
-            attainment: self.judge.finish(&counts, is_mostly_buffered(self.buffered, &counts)),
+            attainment: self.judge.finish(lost, is_pace_unknown),
             counts,
             failures,
             hung,
-            cut_off: (!healthy.is_empty()).then(|| CutOffFigures { ttft_ms: ttft.milliseconds() }),
+            cut_off: (!healthy.is_empty())
+                .then(|| CutOffFigures { ttft_ms: ttft.milliseconds(), long_silent: doubtful }),
             cancelled_output: healthy.iter().map(|request| u64::from(request.output_tokens)).sum(),
             buffered: self.buffered,
         }

@@ -48,8 +48,10 @@ pub struct Comparison {
     pub a: String,
     pub b: String,
     pub passed: bool,
-    /// False if there were too few requests to judge anything.
+    /// False if no regression shows, and there were too few requests to judge anything or a run is not whole.
     pub conclusive: bool,
+    /// False if a run did not finish, or has lost records.
+    pub whole: bool,
     pub regressions: Vec<String>,
     pub comparable: bool,
     pub tolerance: Tolerance,
@@ -105,6 +107,7 @@ impl Comparison {
             b: b.label.clone(),
             passed: true,
             conclusive: true,
+            whole: true,
             regressions: Vec::new(),
             comparable: true,
             tolerance,
@@ -159,6 +162,19 @@ impl Comparison {
         (!pairs.is_empty()).then_some(all)
     }
 
+    /// Withholds a pass if a run of `sides` did not finish, or has lost records. A regression stands.
+    pub fn require_whole_runs(mut self, sides: [&Side; 2]) -> Self {
+        let is_partial = |side: &&Side| {
+            has_warning(side, WarningKind::Incomplete)
+                || has_warning(side, WarningKind::RecordCount)
+        };
+        self.whole = !sides.iter().any(is_partial);
+        if self.passed && !self.whole {
+            (self.passed, self.conclusive) = (false, false);
+        }
+        self
+    }
+
     fn add_differences(&mut self, a: &StoredPlan, b: &StoredPlan) {
         let [a, b] = [a, b].map(|own| {
             let mut facts = json!(own.plan);
@@ -190,14 +206,16 @@ fn doubts(side: &Side) -> impl Iterator<Item = &'static str> {
         (WarningKind::Buffered, "had its streams buffered, so TPOT and ITL may be unknown"),
         (WarningKind::NoSteadyState, "had no steady state, so its intervals may be too narrow"),
     ];
-    let has = |kind| {
-        side.points
-            .iter()
-            .flat_map(|own| &own.1)
-            .flat_map(|own| &own.1.warnings)
-            .any(|own| own.kind == kind)
-    };
-    kinds.into_iter().filter(move |(kind, _)| has(*kind)).map(|(_, doubt)| doubt)
+    let has_failed =
+        side.points.iter().flat_map(|(_, runs)| runs).any(|(_, run)| !run.verdict.passed);
+    let warned =
+        kinds.into_iter().filter(|(kind, _)| has_warning(side, *kind)).map(|(_, doubt)| doubt);
+    warned.chain(has_failed.then_some("did not pass its own verdict"))
+}
+
+fn has_warning(side: &Side, kind: WarningKind) -> bool {
+    let runs = side.points.iter().flat_map(|(_, runs)| runs);
+    runs.flat_map(|(_, run)| &run.warnings).any(|warning| warning.kind == kind)
 }
 
 fn changes(a: &Runs, b: &Runs, tolerance: Tolerance, tests: usize) -> Vec<Change> {

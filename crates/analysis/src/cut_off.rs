@@ -6,13 +6,15 @@
 
 use tokendyno_record::Record;
 
-use crate::RequestMetrics;
 use crate::slo::Readings;
+use crate::{RequestMetrics, Samples};
 
 /// A shorter silence is never a hang.
 const MIN_SILENCE_NS: u64 = 1_000_000_000;
-/// Nor is one within this multiple of the longest that another reply outlasted.
-const SILENCE_FACTOR: f64 = 3.0;
+/// Nor is one within this multiple of what nine replies in ten stayed within,
+const USUAL_FACTOR: f64 = 3.0;
+/// or within this multiple of the longest after which a reply went on.
+const LONGEST_FACTOR: f64 = 1.5;
 /// Requests that are sent closer together than this may be taken in either order.
 const REORDERING_NS: u64 = 250_000_000;
 
@@ -35,11 +37,21 @@ struct Size {
     max_tokens: u32,
 }
 
+/// What a request that was cut off was doing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Condition {
+    Healthy,
+    /// Silent for unusually long, but the run shows a cause from which it could have gone on.
+    Doubtful,
+    Hung,
+}
+
 /// What the replies of this run show to be usual.
 #[derive(Default)]
 pub(crate) struct Yardstick {
-    longest_gap_ns: Option<u64>,
-    longest_first_wait_ns: Option<u64>,
+    /// Each reply's longest.
+    gaps: Samples,
+    first_waits: Samples,
     largest: Size,
     /// Some reply came whole, so its first wait includes its generation.
     saw_whole_reply: bool,
@@ -74,9 +86,8 @@ impl Yardstick {
         else {
             return;
         };
-        self.longest_gap_ns =
-            self.longest_gap_ns.max(metrics.longest_gap_ns.filter(|_| !metrics.is_buffered));
-        self.longest_first_wait_ns = self.longest_first_wait_ns.max(Some(first_wait_ns));
+        self.gaps.add_some(metrics.longest_gap_ns.filter(|_| !metrics.is_buffered));
+        self.first_waits.add(first_wait_ns);
         self.largest.input_tokens = self.largest.input_tokens.max(request.input_tokens);
         self.largest.max_tokens = self.largest.max_tokens.max(request.max_tokens);
         self.saw_whole_reply |= metrics.ttft_ns.is_none() || metrics.is_buffered;
@@ -85,14 +96,33 @@ impl Yardstick {
         self.last_progress_ns = self.last_progress_ns.max(progress_ns);
     }
 
-    pub fn has_hung(&self, request: &CutOff) -> bool {
-        let Some(first_wait_ns) = self.longest_first_wait_ns else { return false };
-        let limit_ns = |usual_ns: u64, scale: f64| {
-            MIN_SILENCE_NS.max((usual_ns as f64 * scale * SILENCE_FACTOR) as u64)
+    pub fn diagnose(&mut self, requests: &[CutOff]) -> Vec<Condition> {
+        let Some(first_wait) = Bounds::of(&mut self.first_waits) else {
+            return vec![Condition::Healthy; requests.len()];
         };
+        let gap = Bounds::of(&mut self.gaps).unwrap_or(first_wait);
+        let alone =
+            Vec::from_iter(requests.iter().map(|request| self.condition(request, first_wait, gap)));
+        // A prefill longer than any before it can stop the whole engine for as long as it takes.
+        let is_prefilling = requests.iter().zip(&alone).any(|(request, &condition)| {
+            request.ttft_ns.is_none()
+                && condition != Condition::Hung
+                && request.size.input_tokens > self.largest.input_tokens.saturating_mul(2)
+        });
+        let with_the_others = |(request, condition): (&CutOff, Condition)| {
+            let stopped_with_all = request.silent_since_ns + MIN_SILENCE_NS > self.last_progress_ns;
+            if condition == Condition::Hung && is_prefilling && stopped_with_all {
+                Condition::Doubtful
+            } else {
+                condition
+            }
+        };
+        requests.iter().zip(alone).map(with_the_others).collect()
+    }
+
+    fn condition(&self, request: &CutOff, first_wait: Bounds, gap: Bounds) -> Condition {
         if request.ttft_ns.is_some() {
-            return request.silence_ns()
-                > limit_ns(self.longest_gap_ns.unwrap_or(first_wait_ns), 1.0);
+            return gap.condition(request.silence_ns(), 1.0);
         }
         let ratio =
             |size: u32, largest: u32| (f64::from(size) / f64::from(largest.max(1))).max(1.0);
@@ -101,9 +131,35 @@ impl Yardstick {
             scale = scale.max(ratio(request.size.max_tokens, self.largest.max_tokens));
         }
         // A request that waits its turn behind others that make progress has not hung, however long it waits.
-        let limit_ns = limit_ns(first_wait_ns, scale);
         let was_overtaken = self.latest_answered_send_ns > request.silent_since_ns + REORDERING_NS;
-        let is_server_silent = request.ended_ns.saturating_sub(self.last_progress_ns) > limit_ns;
-        request.silence_ns() > limit_ns && (was_overtaken || is_server_silent)
+        let since_ns = if was_overtaken { 0 } else { self.last_progress_ns };
+        first_wait.condition(
+            request.ended_ns.saturating_sub(request.silent_since_ns.max(since_ns)),
+            scale,
+        )
+    }
+}
+
+/// The silences past which one is unusual, and past which it is a hang.
+#[derive(Clone, Copy)]
+struct Bounds {
+    unusual_ns: f64,
+    hung_ns: f64,
+}
+
+impl Bounds {
+    fn of(silences: &mut Samples) -> Option<Self> {
+        let unusual_ns = USUAL_FACTOR * silences.quantile(0.9);
+        let hung_ns = unusual_ns.max(LONGEST_FACTOR * silences.quantile(1.0));
+        (silences.count() > 0).then_some(Self { unusual_ns, hung_ns })
+    }
+
+    fn condition(self, silence_ns: u64, scale: f64) -> Condition {
+        let is_past = |bound_ns: f64| silence_ns > MIN_SILENCE_NS.max((bound_ns * scale) as u64);
+        match (is_past(self.hung_ns), is_past(self.unusual_ns)) {
+            (true, _) => Condition::Hung,
+            (_, true) => Condition::Doubtful,
+            _ => Condition::Healthy,
+        }
     }
 }

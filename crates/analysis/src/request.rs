@@ -1,11 +1,11 @@
 use tokendyno_record::{ChunkKind, Record};
 
 /// No engine makes one stream's tokens this fast, so chunks this close were made earlier and held.
-const BURST_GAP_NS: u64 = 250_000;
+pub(crate) const BURST_GAP_NS: u64 = 250_000;
 /// Fewer chunks come together whenever a server or this client is a little late.
 const MIN_BURST_CHUNKS: u32 = 4;
 /// A reply that comes whole within this time was not held up by anything that matters.
-const MIN_HELD_NS: u64 = 10_000_000;
+pub(crate) const MIN_HELD_NS: u64 = 10_000_000;
 /// Speculative decoding can put this many tokens into one chunk.
 const MAX_BUNDLE_TOKENS: u32 = 8;
 
@@ -34,7 +34,7 @@ pub struct RequestMetrics {
     pub first_chunk_is_sized: bool,
     /// Between two chunks of output.
     pub longest_gap_ns: Option<u64>,
-    /// To the last chunk that had a choice, once there was output.
+    /// To the last chunk that brought output or raised the running count, once there was output.
     pub last_token_ns: Option<u64>,
     /// The stream arrived in one piece, so it tells nothing of when its tokens were made.
     pub is_buffered: bool,
@@ -71,6 +71,15 @@ impl RequestMetrics {
         self.output_tokens.map(|(tokens, _)| tokens - self.hidden_reasoning_tokens)
     }
 
+    /// Whether it is a few tokens in one chunk, as a word and its end token are, or one step of speculation.
+    pub fn is_one_bundle(&self) -> bool {
+        self.output_chunks == 1
+            && self
+                .streamed_tokens()
+                .is_some_and(|tokens| (2..=MAX_BUNDLE_TOKENS).contains(&tokens))
+    }
+
+    /// The same as [`of`](Self::of), for a caller that needs no gaps.
     pub fn without_gaps(record: &Record) -> Self {
         let Record { times, reply, .. } = record;
         let mut metrics = Self {
@@ -96,7 +105,7 @@ impl RequestMetrics {
                 }
                 metrics.add_output(chunk.kind, last, gap);
             }
-            if last.chunks > 0 && chunk.kind != ChunkKind::Bookkeeping {
+            if last.chunks > 0 && (chunk.kind.is_output() || chunk.tokens > Some(0)) {
                 metrics.last_token_ns = Some(chunk.at_ns);
             }
         }

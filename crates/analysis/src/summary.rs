@@ -109,6 +109,8 @@ pub struct RequestCounts {
 pub struct CutOffFigures {
     /// Of those that had their first token.
     pub ttft_ms: Option<Distribution>,
+    /// Those that had been silent for unusually long, though not for long enough to have hung.
+    pub long_silent: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -137,7 +139,7 @@ pub struct Goodput {
     /// `within` over `judged`.
     pub share: f64,
     pub within: u64,
-    /// Every request that was due, but the undecided ones.
+    /// Every request that was due, but the undecided ones. A session that never began counts in full.
     pub judged: u64,
     /// Cut off while healthy, before they had missed a limit.
     pub undecided: u64,

@@ -37,9 +37,12 @@ impl Verdict {
         }));
         if !matches!(summary.ending, Some(Ending::WarmupFailed | Ending::WarmupTimedOut)) {
             reasons.extend(failures(counts, plan.max_failure_rate));
-            if grounds.hung_time_share > plan.max_failure_rate.max(0.5) {
+            // They keep further requests from being sent, so their count understates them.
+            let holds_most_lanes =
+                plan.lanes().is_some_and(|lanes| counts.hung * 2 >= lanes.into());
+            if holds_most_lanes && grounds.hung_time_share > plan.max_failure_rate {
                 reasons.push(format!(
-                    "hung requests held {} of the concurrency's time, so most of the load was never applied",
+                    "hung requests held {} of the concurrency's time, so that much of the load was never applied",
                     percent(grounds.hung_time_share)
                 ));
             }
@@ -166,6 +169,12 @@ fn caveats(summary: &Summary, plan: &Plan) -> Vec<String> {
         (counts.unsent > 0)
             .then(|| format!("{} of {} requests were never sent", counts.unsent, counts.due)),
         (counts.hung > 0).then(|| format!("{} of {} requests hung", counts.hung, counts.due)),
+        summary.cut_off.as_ref().filter(|cut_off| cut_off.long_silent > 0).map(|cut_off| {
+            format!("{} of the requests that were cut off had been silent for unusually long; raise --grace to see whether they go on", cut_off.long_silent)
+        }),
+        (summary.slo.is_some() && counts.short * 20 > counts.succeeded).then(|| {
+            format!("{} of {} replies were shorter than the length that was forced", counts.short, counts.succeeded)
+        }),
         unsure.map(|result| {
             format!(
                 "it takes {} requests to be sure of the limit on {}, and the run has {}",

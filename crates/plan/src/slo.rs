@@ -29,7 +29,7 @@ pub enum Latency {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
     pub latency: Latency,
-    /// Above 0 and up to 100. Without one, the limit applies to each request.
+    /// From 1 to 100. Without one, the limit applies to each request.
     pub percentile: Option<f64>,
     pub time: Seconds,
 }
@@ -99,9 +99,9 @@ impl FromStr for Limit {
         };
         let percentile = percentile.map(|given| {
             let number = given.strip_prefix('p').and_then(|number| number.parse().ok());
-            number.filter(|number: &f64| 0.0 < *number && *number <= 100.0).ok_or_else(|| {
+            number.filter(|number: &f64| (1.0..=100.0).contains(number)).ok_or_else(|| {
                 fault(format!(
-                    "there is no percentile {given:?}; write p and a number above 0 and up to 100"
+                    "there is no percentile {given:?}; write p and a number from 1 to 100"
                 ))
             })
         });
@@ -184,10 +184,10 @@ fn split_limits(text: &str) -> Vec<String> {
 /// The keys of maps go in front of their values, so `{ttft: {p99: 1s}}` is `ttft:p99:1s`.
 fn spell_out(prefix: &str, written: &Value, limits: &mut Vec<String>) {
     let text = match written {
-        Value::Array(items) => {
+        Value::Array(items) if !items.is_empty() => {
             return items.iter().for_each(|item| spell_out(prefix, item, limits));
         }
-        Value::Object(named) => {
+        Value::Object(named) if !named.is_empty() => {
             return named
                 .iter()
                 .for_each(|(key, inner)| spell_out(&format!("{prefix}{key}:"), inner, limits));
@@ -205,6 +205,11 @@ impl TryFrom<Value> for Slo {
     fn try_from(written: Value) -> Result<Self, InvalidValue> {
         let mut limits = Vec::new();
         spell_out("", &written, &mut limits);
+        if limits.is_empty() {
+            return Err(InvalidValue(format!(
+                "it has no limit; leave it out, or give one, {EXAMPLE}"
+            )));
+        }
         Self::of(limits.iter().map(String::as_str))
     }
 }
@@ -254,7 +259,7 @@ mod tests {
             ("ttft:p99:0.5", "has no unit"),
             ("latency:1s", "no metric \"latency\""),
             ("ttft:p101:1s", "no percentile"),
-            ("ttft:p0:1s", "no percentile"),
+            ("ttft:p0.99:1s", "no percentile"),
             ("ttft:pnan:1s", "no percentile"),
             ("ttft:mean:1s", "no percentile"),
             ("ttft:p99", "a time above 0"),
@@ -268,12 +273,20 @@ mod tests {
         }
         assert!("ttft:1s,ttft:2s".parse::<Slo>().unwrap_err().0.contains("two limits"));
         assert!(Slo::try_from(json!({ "ttft": 500 })).unwrap_err().0.contains("has no unit"));
-        assert!(Slo::try_from(json!({ "ttft": null })).is_err());
+        for empty in [
+            json!(""),
+            json!(null),
+            json!([]),
+            json!({ "ttft": null }),
+            json!({ "ttft": {}, "e2e": "1s" }),
+        ] {
+            assert!(Slo::try_from(empty.clone()).is_err(), "{empty}");
+        }
     }
 
     proptest! {
         #[test]
-        fn a_stored_limit_reads_back_as_it_was(permille in 1..=1000u32, micros in 1..10_000_000_000u64) {
+        fn a_stored_limit_reads_back_as_it_was(permille in 10..=1000u32, micros in 1..10_000_000_000u64) {
             let slo: Slo = format!("itl:p{}:{micros}us", f64::from(permille) / 10.0).parse().unwrap();
             prop_assert_eq!(Slo::try_from(json!(slo)), Ok(slo));
         }

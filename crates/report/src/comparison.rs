@@ -17,6 +17,11 @@ pub(crate) fn verdict(result: &Comparison) -> (&'static str, String) {
         .flat_map(|own| &own.changes)
         .any(|own| matches!(own.judgement, Judgement::TooFewSamples | Judgement::WithinNoise));
     match (result.passed, more.len()) {
+        _ if !result.conclusive && !result.whole => (
+            "Inconclusive",
+            "A run did not finish or has lost records, so a regression may be missing from it."
+                .into(),
+        ),
         _ if !result.conclusive => {
             ("Inconclusive", "Too few requests succeeded to judge anything.".into())
         }

@@ -81,7 +81,8 @@ impl Generation {
         } else if !data.trim_ascii().is_empty()
             && let Some((kind, tokens)) = self.parse(data, at_ns)
         {
-            if kind != ChunkKind::Bookkeeping {
+            // Empty deltas may only keep the connection alive.
+            if kind.is_output() || tokens > Some(0) {
                 self.last_chunk_ns = at_ns;
             }
             self.reply.timeline.push(Chunk { at_ns, kind, tokens });

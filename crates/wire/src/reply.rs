@@ -74,7 +74,7 @@ impl ReplyDecoder {
         self.generation.settled_ns()
     }
 
-    /// When the last chunk came, once there has been output. Comments and pings are no chunks.
+    /// When the last token came, once there has been output. Comments, pings and empty deltas are none.
     pub fn last_token_ns(&self) -> Option<u64> {
         self.generation.last_token_ns()
     }

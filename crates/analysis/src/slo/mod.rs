@@ -10,7 +10,7 @@ use tokendyno_plan::{DEFAULT_ATTAINMENT, Latency, Limit, Plan};
 use tokendyno_record::Record;
 
 use self::reading::{Reading, Seen, nanos};
-use crate::{RequestCounts, RequestMetrics, Samples, share};
+use crate::{RequestMetrics, Samples, share};
 
 /// Shares that differ by less are equal, such as 0.95 and 19 / 20.
 const ROUNDING: f64 = 1e-9;
@@ -93,20 +93,21 @@ struct LimitTally {
     times_within: u64,
     measured: u64,
     exempt: u64,
+    /// Of those, the ones that had several tokens.
+    bundled: u64,
     unknown: u64,
 }
 
 impl Judge {
     pub fn new(plan: &Plan) -> Self {
         let (decisive, goals) = (plan.decisive_limits(), plan.goals.limits());
-        // Half of the requests may be over a limit on p50, so only a latency's loosest percentile counts for each.
-        let has_looser = |limit: &Limit| {
+        // Half of the requests may be over a limit on p50, so only a latency's highest percentile counts for each.
+        let reach = |limit: &Limit| limit.percentile.unwrap_or(100.0);
+        let of_each = decisive.iter().filter(|limit| {
             decisive
                 .iter()
-                .any(|other| other.latency == limit.latency && nanos(other) > nanos(limit))
-        };
-        let of_each =
-            decisive.iter().filter(|limit| limit.percentile.is_none() || !has_looser(limit));
+                .all(|other| other.latency != limit.latency || reach(other) <= reach(limit))
+        });
         let plain = decisive.iter().filter(|limit| limit.percentile.is_none());
         Self {
             is_open_loop: plan.is_open_loop(),
@@ -133,6 +134,7 @@ impl Judge {
         for tally in &mut self.limits {
             let reading = seen.read_success(&tally.limit);
             tally.add(reading);
+            tally.bundled += u64::from(reading == Reading::Exempt && metrics.is_one_bundle());
             if tally.pools_gaps() && reading != Reading::Unknown {
                 metrics.gaps(record).for_each(|gap| tally.add_time(gap));
             }
@@ -172,9 +174,9 @@ impl Judge {
         }
     }
 
-    /// With `is_buffered`, no time between tokens is believed.
-    pub fn finish(self, counts: &RequestCounts, is_buffered: bool) -> Attainment {
-        let (lost, attainment) = (counts.failed.saturating_add(counts.unsent), self.attainment);
+    /// `lost` requests miss every limit. With `is_buffered`, no time between tokens is believed.
+    pub fn finish(self, lost: u64, is_buffered: bool) -> Attainment {
+        let attainment = self.attainment;
         let limits = Vec::from_iter(
             self.limits.into_iter().map(|tally| tally.finish(lost, attainment, is_buffered)),
         );
@@ -212,6 +214,7 @@ impl LimitTally {
             times_within: 0,
             measured: 0,
             exempt: 0,
+            bundled: 0,
             unknown: 0,
         }
     }
@@ -246,7 +249,8 @@ impl LimitTally {
     fn finish(mut self, lost: u64, attainment: f64, is_buffered: bool) -> LimitResult {
         let limit = self.limit;
         if is_buffered && is_between_tokens(&limit) {
-            self = Self { unknown: self.unknown + self.measured, ..Self::new(limit) };
+            self =
+                Self { unknown: self.unknown + self.measured + self.bundled, ..Self::new(limit) };
         }
         let timed = self.measured + self.exempt;
         let requests = (timed + self.unknown).saturating_add(lost);

@@ -4,6 +4,7 @@ use tokendyno_plan::{Latency, Limit};
 use tokendyno_record::Record;
 
 use crate::RequestMetrics;
+use crate::request::{BURST_GAP_NS, MIN_HELD_NS};
 
 /// A stream that was cut off is judged by its pace so far once it has this many tokens.
 const MIN_TOKENS_FOR_PACE: u32 = 8;
@@ -16,7 +17,7 @@ pub(crate) enum Reading {
     Over(u64),
     /// It meets no limit.
     Unknown,
-    /// A reply of one token has no time between tokens.
+    /// A reply of one token, or of one small chunk, has no time between tokens.
     Exempt,
     /// It was cut off before it had missed the limit.
     Undecided,
@@ -54,10 +55,13 @@ impl Seen<'_> {
         let time_ns = match limit.latency {
             Latency::Ttft => metrics.ttft_ns.map(|time| time.saturating_add(self.late_ns)),
             Latency::E2e => metrics.e2e_ns.map(|time| time.saturating_add(self.late_ns)),
-            Latency::Tpot | Latency::Itl if has_one_token && metrics.output_chunks <= 1 => {
+            Latency::Tpot | Latency::Itl
+                if has_one_token && metrics.output_chunks <= 1 || metrics.is_one_bundle() =>
+            {
                 return Reading::Exempt;
             }
             Latency::Tpot => metrics.tpot_ns,
+            Latency::Itl if limit.percentile.is_some() && self.is_in_long_bursts() => None,
             Latency::Itl => gap_at(limit, metrics.gaps(self.record))
                 .filter(|_| metrics.longest_gap_ns > Some(0)),
         };
@@ -72,7 +76,26 @@ impl Seen<'_> {
             Latency::Tpot => self.pace_so_far(),
             Latency::Itl => gap_at(limit, self.gaps_so_far(limit)),
         };
-        least_ns.filter(|&time_ns| time_ns > nanos(limit)).map_or(Reading::Undecided, Reading::Over)
+        match least_ns.map(|time_ns| Reading::of(time_ns, limit)) {
+            Some(over @ Reading::Over(_)) => over,
+            // A first token that has come is a sample like any other. Leaving out the good ones would raise the percentile.
+            Some(within)
+                if limit.latency == Latency::Ttft
+                    && limit.percentile.is_some()
+                    && metrics.ttft_ns.is_some() =>
+            {
+                within
+            }
+            _ => Reading::Undecided,
+        }
+    }
+
+    /// Nearly all of its gaps are then those of a buffer that is emptied, and would pass any limit.
+    fn is_in_long_bursts(&self) -> bool {
+        let in_bursts =
+            self.metrics.gaps(self.record).filter(|&gap_ns| gap_ns < BURST_GAP_NS).count();
+        in_bursts * 10 > self.metrics.output_chunks as usize * 9
+            && self.metrics.longest_gap_ns > Some(MIN_HELD_NS)
     }
 
     /// With the silence at its end, if that alone is over the limit.

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use tokendyno_analysis::Summary;
 use tokendyno_plan::Plan;
 use tokendyno_record::RunDirectory;
+use tokendyno_report::printable;
 
 use super::file::{Axes, Variant};
 use super::row::{Row, Status};
@@ -45,9 +46,14 @@ pub fn open(path: &Path) -> Result<Table> {
 pub fn reopen(path: &Path) -> Result<Table> {
     let stored = open(path)?;
     let is_borne_out = |cells: &Map<String, Value>| -> Result<bool> {
-        let Some(summary) =
-            summary_of(path, cells.get("point").and_then(Value::as_str).unwrap_or_default())?
-        else {
+        let name = cells.get("point").and_then(Value::as_str).unwrap_or_default();
+        let Some(summary) = summary_of(path, name)? else {
+            if cells.get("succeeded").is_some_and(Value::is_number) {
+                output::status(&format!(
+                    "warning: the folder of the point {} is gone, so its figures cannot be checked",
+                    printable(name)
+                ));
+            }
             return Ok(true);
         };
         let figures = [

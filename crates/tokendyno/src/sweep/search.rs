@@ -166,6 +166,7 @@ fn doubts_of(repeats: &[&Summary]) -> Vec<String> {
             ),
         ),
         (WarningKind::NoSteadyState, "it never reached a steady state".into()),
+        (WarningKind::Stalled, "some requests hung".into()),
         (WarningKind::Backlog, "requests were piling up".into()),
         (WarningKind::Undecided, "many requests were cut off before they could be judged".into()),
         (WarningKind::ClientBound, "the client set some figures".into()),

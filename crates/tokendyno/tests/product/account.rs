@@ -285,6 +285,35 @@ fn a_closed_loop_whose_lanes_all_hang_fails_however_many_succeeded_before() {
 }
 
 #[test]
+fn a_server_that_dies_late_in_a_closed_loop_fails() {
+    let replies = [
+        vec![Reply::Streams { ttft: 1, gap: 1, pause: 0 }; 500],
+        vec![Reply::Hangs { after_tokens: 0 }; 2],
+    ];
+    let run = Case::new(&replies.concat(), in_lanes(2), 2000).rehearse();
+    assert!(run.reasons().starts_with("hung requests held 25.0%"), "{}", run.reasons());
+}
+
+#[test]
+fn one_long_pause_does_not_hide_the_hangs_that_follow() {
+    let mut replies = [HEALTHY, Reply::Hangs { after_tokens: 3 }].repeat(20);
+    replies[0] = Reply::Streams { ttft: 50, gap: 10, pause: 3000 };
+    let case =
+        |grace_ms| Case { slo: "ttft:1s", ..Case::new(&replies, at_rate(10.0, 0), grace_ms) };
+    assert_eq!(case(5000).rehearse().counts(), [20, 20, 0, 0]);
+    let caveats = case(0).rehearse().summary.verdict.caveats.join("; ");
+    assert!(caveats.contains("had been silent for unusually long"), "{caveats}");
+}
+
+#[test]
+fn a_first_token_that_came_before_the_cut_counts_in_its_percentile() {
+    let [usual, late] = [50, 600].map(|ttft| Reply::Streams { ttft, gap: 300, pause: 0 });
+    let replies = [vec![usual; 49], vec![late]].concat();
+    let run = Case { slo: "ttft:p95:500ms", ..Case::new(&replies, at_rate(25.0, 0), 0) }.rehearse();
+    assert_eq!(run.summary.slo.unwrap().limits[0].figure_ms, Some(50.0));
+}
+
+#[test]
 fn a_request_that_waits_behind_one_that_streams_has_not_hung() {
     let [long, queued] =
         [(10, 500), (6000, 10)].map(|(ttft, gap)| Reply::Streams { ttft, gap, pause: 0 });
@@ -330,6 +359,26 @@ fn a_missed_percentile_is_named_with_its_figure_and_its_margin() {
         run.reasons(),
         "TTFT p99 is 700 ms, 200 ms over its limit of 500 ms; ITL p99.5 is 100 ms, 80 ms over its limit of 20 ms"
     );
+}
+
+#[test]
+fn a_stream_that_is_held_and_then_let_go_has_no_percentile_of_itl() {
+    let stored = Case { slo: "itl:p90:50ms", ..Case::new(&[], in_lanes(1), 0) }.plan();
+    let mut record = Record {
+        times: Times { sent_ns: Some(0), ended_ns: 2500 * MS, ..Times::default() },
+        ..Record::default()
+    };
+    for at_ms in [10].into_iter().chain([2500; 99]) {
+        record.reply.timeline.push(Chunk {
+            at_ns: at_ms * MS,
+            kind: ChunkKind::Answer,
+            tokens: None,
+        });
+    }
+    let mut tally = Tally::new(&stored.plan);
+    tally.add(&record);
+    let result = tally.summarize(&stored, None, false).slo.unwrap().limits.remove(0);
+    assert_eq!((result.met, result.unknown), (false, 1));
 }
 
 #[test]

@@ -42,6 +42,9 @@ fn signals_that_come_together_are_one_interrupt_and_no_early_end_passes() {
         let reported = finish(tokendyno("report").arg(out.path()));
         assert_eq!(reported.code, Some(reported_code));
         assert_mentions(&reported.stdout, &["Verdict     INCOMPLETE: "]);
+        let compared = finish(tokendyno("compare").arg(out.path()).arg(out.path()));
+        assert_eq!(compared.code, Some(2));
+        assert_mentions(&compared.stdout, &["Inconclusive. A run did not finish"]);
     }
 }
 

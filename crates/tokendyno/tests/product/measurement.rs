@@ -233,6 +233,22 @@ fn a_stream_that_arrives_in_one_piece_has_no_tpot_and_no_itl() {
 }
 
 #[test]
+fn an_empty_delta_is_no_sign_of_progress() {
+    let mut decoder = ReplyDecoder::default();
+    decoder.feed(b"HTTP/1.1 200 OK\r\n\r\n", 0);
+    for (at, content) in [(10, "a"), (900, "")] {
+        let event = json!({ "choices": [{ "delta": { "content": content } }] });
+        decoder.feed(format!("data: {event}\n\n").as_bytes(), at * MS);
+    }
+    let of_decoder = decoder.last_token_ns();
+    let record = Record { reply: decoder.finish(Some(Outcome::Cancelled)).0, ..Record::default() };
+    assert_eq!(
+        [of_decoder, RequestMetrics::without_gaps(&record).last_token_ns],
+        [Some(10 * MS); 2]
+    );
+}
+
+#[test]
 fn reasoning_counts_once_whether_usage_has_it_within_the_output_or_beside_it() {
     for (completion, total) in [(20, json!(240)), (200, json!(240)), (20, json!(null))] {
         let usage = json!({

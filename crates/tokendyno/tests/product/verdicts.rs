@@ -80,6 +80,46 @@ fn a_search_does_not_pass_a_rate_that_was_never_sent() {
 }
 
 #[test]
+fn a_session_that_never_began_weighs_as_much_as_one_that_did() {
+    let run = Sim::start("--ttft 30ms --itl 1ms").run(&format!(
+        "{SHORT} --rate 9.9 --arrivals constant --turns 20 --concurrency 1 --duration 2 --goodput tpot:9s"
+    ));
+    let summary = run.summary();
+    let begun = summary["requests"]["plays"].as_f64().unwrap();
+    assert!(
+        (summary["goodput"]["share"].as_f64().unwrap() - begun / 20.0).abs() < 0.01,
+        "{summary}"
+    );
+}
+
+#[test]
+fn a_long_prefill_that_stops_the_engine_is_no_hang() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let row = |index: u32| json!({ "timestamp": index * 100, "input_length": if index == 15 { 16_000 } else { 20 }, "output_length": 30 });
+    let trace = folder.path().join("trace.jsonl");
+    std::fs::write(&trace, String::from_iter((0..40).map(|index| format!("{}\n", row(index)))))
+        .unwrap();
+    let sim = Sim::start("--prefill-rate 2000");
+    let summary = Run::of(sim.run_command("--duration 4s --grace 0 --trace").arg(trace)).summary();
+    assert!(
+        summary["requests"]["hung"] == 0 && summary["cut_off"]["long_silent"].as_u64() > Some(0)
+    );
+}
+
+#[test]
+fn short_replies_in_one_chunk_have_no_tpot_to_miss_unless_most_are_such() {
+    let sim = Sim::start("--ttft 5ms --itl 20ms --tokens-per-chunk 4");
+    let load = "--input-tokens 8 --concurrency 8 --requests 40 --seed 1 --slo tpot:p99:9s";
+    let mixed = sim.run(&format!("{load} --output-tokens 24 --range-ratio 0.05")).summary();
+    assert!(mixed["latency_ms"]["tpot"]["count"].as_u64() < Some(40));
+    let all = sim.run(&format!("{load} --output-tokens 4")).summary_after(1);
+    assert_eq!(
+        json!([all["goodput"]["share"], all["slo"]["limits"][0]["unknown"]]),
+        json!([0.0, 40])
+    );
+}
+
+#[test]
 fn a_search_says_how_little_its_answer_rests_on() {
     let sim = Sim::start("--ttft 1ms --itl 1ms");
     let search = Run::of(&mut tokendyno(&format!(

@@ -62,6 +62,8 @@ fn a_point_that_lost_records_fails_the_report_and_is_measured_again() {
         (Some(1), vec![json!("passed"), json!("failed")])
     );
     assert!(site.sweep("", 0).stderr.starts_with("Point 2 of 2"));
+    fs::remove_dir_all(site.out("points/c1")).unwrap();
+    assert_mentions(&report(&site).stderr, &["the point c1 is gone"]);
 }
 
 #[test]
