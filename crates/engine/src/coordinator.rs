@@ -153,12 +153,13 @@ impl Coordinator<'_, '_> {
             self.take_events(None)?;
         }
         self.unopened = opening.len();
+        let deadline = Instant::now() + MAX_OPENING;
         for &(id, lane) in &opening {
             let peer = self.peer(id);
-            self.worker(lane).push(Command::Open(peer));
+            self.worker(lane).push(Command::Open { peer, until: deadline });
         }
         self.wake_workers()?;
-        let deadline = Instant::now() + MAX_OPENING;
+
         while self.unopened > 0 && Instant::now() < deadline && !self.observer.wants_stop() {
             self.take_events(Some(deadline))?;
         }

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
@@ -23,10 +25,16 @@ use crate::timer_lag::Heartbeat;
 const COMMANDS: Token = Token(usize::MAX);
 const ALARM: Token = Token(usize::MAX - 1);
 const TIMEOUT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// Dialling thousands of connections takes seconds, in which the others must still be served.
+const MAX_COMMAND_TIME: Duration = Duration::from_millis(10);
 
 pub(crate) enum Command {
     /// Open a connection for later use, and report [`Event::Opened`] however that goes.
-    Open(Peer),
+    /// Past `until` the run has begun without it, and its requests must not wait behind it.
+    Open {
+        peer: Peer,
+        until: Instant,
+    },
     Send(Box<Job>),
     /// End what is in flight, and whatever is sent from now on.
     CancelAll,
@@ -38,11 +46,15 @@ pub(crate) struct WorkerHandle {
     commands: Sender<Command>,
     waker: Arc<Waker>,
     has_news: bool,
+    cancelling: Arc<AtomicBool>,
 }
 
 impl WorkerHandle {
     /// Takes effect at the next `wake`, so that a burst costs one system call.
     pub fn push(&mut self, command: Command) {
+        if let Command::CancelAll = command {
+            self.cancelling.store(true, Relaxed);
+        }
         // A worker that has gone has reported why.
         let _ = self.commands.send(command);
         self.has_news = true;
@@ -63,6 +75,8 @@ pub(crate) struct Worker<'a> {
     connections: Slab<Connection>,
     /// For each address of each server. The most recently used is last.
     resting: Vec<Vec<Vec<usize>>>,
+    /// Connections that were dialled ahead of the run. Those that have opened or closed since are passed over.
+    dialled_ahead: Vec<Vec<Vec<usize>>>,
     /// Connections whose request is not yet due. A stale entry only causes a needless step.
     waiting: BinaryHeap<Reverse<(Instant, usize)>>,
     /// Connections that can go on without an event.
@@ -74,7 +88,9 @@ pub(crate) struct Worker<'a> {
     heartbeat: Heartbeat,
     /// Replies whose body stayed open after `[DONE]`, less those that left a connection to reuse.
     held_open: i64,
-    cancelling: bool,
+    has_commands_left: bool,
+    /// It is set ahead of its command, so that nothing that is queued before that is still dialled.
+    cancelling: Arc<AtomicBool>,
 }
 
 impl<'a> Worker<'a> {
@@ -86,6 +102,9 @@ impl<'a> Worker<'a> {
         // At most one command for each request in flight is ever queued.
         let (sender, commands) = unbounded();
         let waker = Arc::new(Waker::new(poll.registry(), COMMANDS)?);
+        let for_each_address = Vec::from_iter(
+            options.endpoints.iter().map(|endpoint| vec![Vec::new(); endpoint.addresses().len()]),
+        );
         let worker = Self {
             options,
             poll,
@@ -93,12 +112,8 @@ impl<'a> Worker<'a> {
             _waker: Arc::clone(&waker),
             events,
             connections: Slab::new(),
-            resting: Vec::from_iter(
-                options
-                    .endpoints
-                    .iter()
-                    .map(|endpoint| vec![Vec::new(); endpoint.addresses().len()]),
-            ),
+            resting: for_each_address.clone(),
+            dialled_ahead: for_each_address,
             waiting: BinaryHeap::new(),
             busy: Vec::new(),
             buffers: ReadBuffers::default(),
@@ -107,9 +122,11 @@ impl<'a> Worker<'a> {
             next_timeout_check: Instant::now(),
             heartbeat: Heartbeat::default(),
             held_open: 0,
-            cancelling: false,
+            has_commands_left: false,
+            cancelling: Arc::default(),
         };
-        Ok((worker, WorkerHandle { commands: sender, waker, has_news: false }))
+        let cancelling = Arc::clone(&worker.cancelling);
+        Ok((worker, WorkerHandle { commands: sender, waker, has_news: false, cancelling }))
     }
 
     pub fn run(mut self) -> io::Result<TimerLag> {
@@ -158,7 +175,7 @@ impl<'a> Worker<'a> {
         if self.alarm_set_for.replace(next) != Some(next) {
             self.alarm.set(next)?;
         }
-        Ok(if !self.busy.is_empty() {
+        Ok(if !self.busy.is_empty() || self.has_commands_left {
             Some(Duration::ZERO)
         } else {
             // A timeout would make the kernel start and stop a timer for every chunk.
@@ -197,19 +214,24 @@ impl<'a> Worker<'a> {
     /// Returns false when it is time to exit.
     fn take_commands(&mut self) -> bool {
         // Commands that come meanwhile bring their own wake-up, after the sockets have had a turn.
+        let mut began = None;
+        self.has_commands_left = false;
         for _ in 0..self.commands.len() {
+            if began.get_or_insert_with(Instant::now).elapsed() > MAX_COMMAND_TIME {
+                self.has_commands_left = true;
+                break;
+            }
             match self.commands.try_recv() {
-                Ok(Command::Open(peer)) => {
-                    if self.dial(peer).is_err() {
-                        self.report(Event::Opened);
-                    }
-                }
+                Ok(Command::Open { until, .. }) if Instant::now() > until => {}
+                Ok(Command::Open { peer, .. }) => match self.dial(peer) {
+                    Ok(key) => self.dialled_ahead[peer.server][peer.address].push(key),
+                    Err(_) => self.report(Event::Opened),
+                },
                 Ok(Command::Send(job)) => {
                     self.heartbeat.start();
                     self.assign(Exchange::new(*job));
                 }
                 Ok(Command::CancelAll) => {
-                    self.cancelling = true;
                     self.resting.iter_mut().flatten().for_each(Vec::clear);
                     for (_, connection) in std::mem::take(&mut self.connections) {
                         if let Some(exchange) = connection.exchange {
@@ -224,14 +246,21 @@ impl<'a> Worker<'a> {
     }
 
     fn assign(&mut self, exchange: Box<Exchange>) {
-        if self.cancelling {
+        if self.cancelling.load(Relaxed) {
             return self.finish(exchange, Some(Outcome::Cancelled));
         }
         let needed_at = exchange.due().max(Instant::now());
         let Peer { server, address } = exchange.peer();
-        match self.resting[server][address]
-            .pop_if(|key| !self.connections[*key].has_rested_too_long(needed_at))
-        {
+        let rested = self.resting[server][address]
+            .pop_if(|key| !self.connections[*key].has_rested_too_long(needed_at));
+        // Dialling beside one that is still opening would take twice the descriptors.
+        let is_opening = |key: &usize| {
+            self.connections
+                .get(*key)
+                .is_some_and(|spare| !spare.is_open() && spare.exchange.is_none())
+        };
+        let ahead = &mut self.dialled_ahead[server][address];
+        match rested.or_else(|| std::iter::from_fn(|| ahead.pop()).find(is_opening)) {
             Some(key) => self.attach(key, exchange),
             None => self.assign_new_connection(exchange),
         }

@@ -42,6 +42,21 @@ fn a_rate_beyond_reach_holds_no_more_requests_than_connections_and_counts_the_re
 }
 
 #[test]
+fn connections_that_are_slow_to_open_take_no_second_descriptor() {
+    // It never accepts, so no handshake ends.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let flags = format!(
+        "run --url https://{} --insecure --model m --tokenizer builtin --no-preflight --no-server-metrics {SHORT} --concurrency 100 --duration 0.5 --grace 0",
+        listener.local_addr().unwrap()
+    );
+    let summary = Run::of(&mut under_limit("-n 164", &tokendyno(&flags))).summary_after(1);
+    assert_eq!(
+        json!([summary["requests"]["failed"], summary["requests"]["unsent"]]),
+        json!([0, 100])
+    );
+}
+
+#[test]
 fn a_reply_that_runs_far_past_its_cap_fails() {
     let text = format!(
         "data: {}\n\n",
