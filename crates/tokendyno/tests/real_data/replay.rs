@@ -30,10 +30,11 @@ fn an_slo_holds_on_a_healthy_replay_and_counts_each_reply_that_stalls() {
         let mut server =
             tokendyno(&format!("sim --port 0 --ttft 5ms --itl 1ms {faults} --tokenizer"));
         let sim = Sim::from(server.arg(tokenizer_folder("kimi-k2.5")));
+        // No limit on TPOT: a `sim` that is busy with long prompts catches up in one write.
         let load =
             "--concurrency 8 --ignore-delays --max-output-tokens 50 --duration 5s --grace 15s";
         Run::of(
-            sim.run_command(&format!("{load} --slo ttft:p99:10s,tpot:1s --trace"))
+            sim.run_command(&format!("{load} --slo ttft:p99:10s,e2e:60s --trace"))
                 .arg(data("weka/sample")),
         )
     };
