@@ -120,12 +120,9 @@ impl Engine {
     pub fn sizes(&self) -> (usize, usize) {
         match self {
             Self::Light(engine) => {
-                let (ids, added) = (&engine.model.ids, engine.stages.added_tokens());
-                (
-                    ids.len(),
-                    ids.len()
-                        + added.iter().filter(|token| !ids.contains_key(&*token.content)).count(),
-                )
+                let (base, added) = (&engine.model.vocabulary, engine.stages.added_tokens());
+                let beyond = added.iter().filter(|token| base.id(&token.content).is_none());
+                (base.len(), base.len() + beyond.count())
             }
             Self::Fast(engine) => (engine.model().vocab_size(), engine.vocab_size()),
             Self::General(engine) => (engine.get_vocab_size(false), engine.get_vocab_size(true)),

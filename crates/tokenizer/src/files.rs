@@ -54,16 +54,17 @@ impl Text {
         let mut file = Self { path: path.into(), text: String::new() };
         let unreadable = |cause| Error::Read { path: path.into(), cause };
         let mut source = BufReader::new(File::open(path).map_err(unreadable)?);
+        let size = source.get_ref().metadata().map_err(unreadable)?.len();
         let start = source.fill_buf().map_err(unreadable)?;
         if start.starts_with(b"version https://git-lfs") {
             return Err(Error::LfsPointer(path.into()));
         }
         let bytes = if start.starts_with(&[0x1f, 0x8b]) {
-            read_utf8(flate2::bufread::GzDecoder::new(source)).map_err(|error| {
+            read_utf8(flate2::bufread::GzDecoder::new(source), size * 8).map_err(|error| {
                 file.fault(error.kind() == ErrorKind::UnexpectedEof, error.to_string())
             })?
         } else {
-            read_utf8(source).map_err(unreadable)?
+            read_utf8(source, size).map_err(unreadable)?
         };
         file.text = String::from_utf8(bytes).map_err(|error| {
             let ends_in_a_character = error.utf8_error().error_len().is_none();
@@ -90,9 +91,10 @@ impl Text {
 }
 
 /// Converts UTF-16 and drops a byte order mark. Other bytes pass unchecked.
-fn read_utf8(source: impl Read) -> std::io::Result<Vec<u8>> {
+fn read_utf8(source: impl Read, likely_bytes: u64) -> std::io::Result<Vec<u8>> {
     let source = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-    let mut bytes = Vec::new();
+    // Growing it step by step would leave twice its size behind.
+    let mut bytes = Vec::with_capacity(likely_bytes.min(MAX_FILE_BYTES) as usize + 1);
     if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         return Err(std::io::Error::other("it is over 256 MiB, which no tokenizer's file is"));
     }

@@ -2,17 +2,19 @@
 //! little. The fast engine still splits the text; only its tables for merging are not built.
 
 mod read;
+mod vocabulary;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{LazyLock, Mutex};
 
 use base64::Engine as _;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use self::vocabulary::{Spellings, Vocabulary};
 use crate::config::{AddedToken, Config};
 use crate::definition::{self, Definition, is_plain_byte_level_bpe};
 use crate::engine::Markers;
@@ -39,12 +41,11 @@ pub(crate) struct Light {
 
 #[derive(Default)]
 pub(crate) struct Model {
-    pub ids: FxHashMap<Box<str>, u32>,
+    pub vocabulary: Vocabulary,
     /// Each pair's rank. Without any, a pair has the rank of the token that it makes.
     merges: FxHashMap<(u32, u32), u32>,
     /// A piece that is a token is not merged up to it.
     takes_whole: bool,
-    tokens: OnceLock<FxHashMap<u32, Box<str>>>,
     /// The rest of the file's `model`.
     settings: Map<String, Value>,
 }
@@ -68,9 +69,10 @@ impl Light {
         };
         let is_usual = config.named_tokens().iter().all(|named| {
             is_added(&named.token.content)
-                || named.is_default && !model.ids.contains_key(&*named.token.content)
+                || named.is_default && model.vocabulary.id(&named.token.content).is_none()
         });
-        let has_bytes = ALPHABET.iter().any(|byte| model.ids.contains_key(&*byte.to_string()));
+        let has_bytes =
+            ALPHABET.iter().any(|byte| model.vocabulary.id(&byte.to_string()).is_some());
         let is_plain = model.settings.get("unk_token").is_none_or(Value::is_null)
             && model.settings.get("byte_fallback").is_none_or(|enabled| *enabled != true);
         let mut settings = model.settings.clone();
@@ -87,9 +89,7 @@ impl Light {
         pattern: &str,
         added: &[fastokens::AddedTokenConfig],
     ) -> Option<Self> {
-        let (mut model, mut bytes) = (Model { takes_whole: true, ..Model::default() }, Vec::new());
-        model.ids.reserve(text.len() / 16);
-        let (alphabet, mut spelled) = (&*ALPHABET, String::new());
+        let (alphabet, mut spellings, mut bytes) = (&*ALPHABET, Spellings::default(), Vec::new());
         for (line, rank) in text.lines().filter(|line| !line.is_empty()).zip(0..) {
             let (token, _) = line
                 .bytes()
@@ -98,11 +98,12 @@ impl Light {
                 .filter(|(_, written_rank)| written_rank.parse() == Ok(rank))?;
             bytes.clear();
             base64::engine::general_purpose::STANDARD.decode_vec(token, &mut bytes).ok()?;
-            spelled.clear();
-            spelled.extend(bytes.iter().map(|&byte| alphabet[usize::from(byte)]));
-            let is_new = model.ids.insert(spelled.as_str().into(), rank).is_none();
-            is_new.then_some(())?;
+            let start = spellings.text.len();
+            spellings.text.extend(bytes.iter().map(|&byte| alphabet[usize::from(byte)]));
+            spellings.assign(start, rank)?;
         }
+        let vocabulary = Vocabulary::of(spellings)?;
+        let model = Model { vocabulary, takes_whole: true, ..Model::default() };
         let (split, byte_level) =
             (definition::split_by(pattern), definition::byte_level(false, false));
         let added = added.iter().map(|token| AddedToken {
@@ -152,20 +153,15 @@ impl Light {
             .added
             .as_ref()
             .and_then(|added| added.token_to_id(token))
-            .or_else(|| self.model.ids.get(token).copied())
+            .or_else(|| self.model.vocabulary.id(token))
     }
 
     pub fn id_to_token(&self, id: u32) -> Option<&str> {
-        let tokens = || {
-            self.model.tokens.get_or_init(|| {
-                self.model.ids.iter().map(|(token, id)| (*id, token.clone())).collect()
-            })
-        };
         self.stages
             .added
             .as_ref()
             .and_then(|added| added.id_to_token(id))
-            .or_else(|| tokens().get(&id).map(|token| &**token))
+            .or_else(|| self.model.vocabulary.token(id))
     }
 }
 
@@ -181,11 +177,13 @@ struct Symbol {
 impl Model {
     /// The pair of the lowest rank is joined, the leftmost first, until none is left.
     fn merge(&self, piece: &str, ids: &mut Vec<u32>) {
-        if let Some(&id) = self.ids.get(piece).filter(|_| self.takes_whole) {
+        if self.takes_whole
+            && let Some(id) = self.vocabulary.id(piece)
+        {
             return ids.push(id);
         }
         // As in the reference, a byte that the vocabulary lacks is dropped.
-        let id_of = |byte: char| self.ids.get(&*byte.encode_utf8(&mut [0; 4])).copied();
+        let id_of = |byte: char| self.vocabulary.id(byte.encode_utf8(&mut [0; 4]));
         let piece: Cow<str> = if piece.chars().all(|byte| id_of(byte).is_some()) {
             piece.into()
         } else {
@@ -212,7 +210,7 @@ impl Model {
             } else {
                 Some(*self.merges.get(&(left.id, right.id))?)
             };
-            let id = *self.ids.get(&piece[left.start..symbols[right.after].start])?;
+            let id = self.vocabulary.id(&piece[left.start..symbols[right.after].start])?;
             Some((listed.unwrap_or(id), id))
         };
         let mut queue = BinaryHeap::from_iter(
