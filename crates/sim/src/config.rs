@@ -33,6 +33,8 @@ pub struct Config {
     pub keep_alive: Duration,
     /// A file that gets a line for each request: when it arrived, and when each chunk left.
     pub send_log: Option<PathBuf>,
+    /// A PEM file with a certificate chain and its private key, to serve HTTPS.
+    pub tls: Option<PathBuf>,
 }
 
 type Answerer = dyn Fn(&str) -> Option<String> + Send + Sync;
@@ -133,6 +135,7 @@ impl Default for Config {
             authorization: None,
             keep_alive: Duration::from_secs(5),
             send_log: None,
+            tls: None,
         }
     }
 }

@@ -23,16 +23,18 @@ mod request;
 mod routes;
 mod send_log;
 mod socket;
+mod tls;
 mod typed;
 mod virtual_server;
 
+use std::cell::Cell;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use batcher::RequestHandle;
 pub use cache::{Demand, Hits};
@@ -44,9 +46,11 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 pub use noise::Noise;
 pub use send_log::SendLogEntry;
 use tokendyno_tokenizer::Tokenizer;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
+use tokio_rustls::TlsAcceptor;
 pub use virtual_server::{VirtualLoad, VirtualServer};
 
 use crate::model::Model;
@@ -83,7 +87,7 @@ pub enum Error {
 
 /// A running server. It stops when dropped.
 pub struct Server {
-    address: SocketAddr,
+    url: String,
     /// The thread returns the error that stopped the send log, if any did.
     running: Option<(oneshot::Sender<()>, JoinHandle<Option<Error>>)>,
 }
@@ -92,6 +96,7 @@ impl Server {
     /// Starts the server on a new thread, and returns once it accepts connections.
     pub fn start(config: Config, tokenizer: Arc<Tokenizer>) -> Result<Self, Error> {
         let (ready, readiness) = std::sync::mpsc::sync_channel(1);
+        let scheme = if config.tls.is_some() { "https" } else { "http" };
         let (stop, stopped) = oneshot::channel();
         // One thread serves, and these tokenize long prompts beside it.
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -116,12 +121,12 @@ impl Server {
             })
         })?;
         let address = readiness.recv().map_err(io::Error::other)??;
-        Ok(Self { address, running: Some((stop, thread)) })
+        Ok(Self { url: format!("{scheme}://{address}"), running: Some((stop, thread)) })
     }
 
     /// The base URL, such as `http://127.0.0.1:8000`, with the port that was really bound.
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        self.url.clone()
     }
 
     /// Stops the server. Returns an error if a failed write ended the send log early.
@@ -143,11 +148,11 @@ impl Drop for Server {
 }
 
 fn serve(config: Config, tokenizer: Arc<Tokenizer>) -> Result<(SocketAddr, Rc<Model>), Error> {
-    let port = config.port;
+    let (port, tls) = (config.port, config.tls.as_deref().map(tls::acceptor).transpose()?);
     let listener = listen(port).map_err(|cause| Error::Listen { port, cause })?;
     let address = listener.local_addr()?;
     let model = Model::start(config, tokenizer)?;
-    spawn_local(accept(listener, Rc::clone(&model)));
+    spawn_local(accept(listener, tls, Rc::clone(&model)));
     Ok((address, model))
 }
 
@@ -161,7 +166,7 @@ fn listen(port: u16) -> io::Result<TcpListener> {
     socket.listen(65_535)
 }
 
-async fn accept(listener: TcpListener, model: Rc<Model>) {
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, model: Rc<Model>) {
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             // Out of descriptors, most likely, until a connection closes.
@@ -169,20 +174,33 @@ async fn accept(listener: TcpListener, model: Rc<Model>) {
             continue;
         };
         let _ = socket.set_nodelay(true);
-        let (model, keep_alive) = (Rc::clone(&model), model.config.keep_alive);
-        let ((socket, writer), latest) =
-            (socket.into_split(), Rc::new(std::cell::Cell::new(std::time::Instant::now())));
+        let (model, latest) = (Rc::clone(&model), Rc::new(Cell::new(Instant::now())));
+        let (socket, writer) = socket.into_split();
         let socket =
             tokio::io::join(socket::Stamped { socket, latest: Rc::clone(&latest) }, writer);
-        let service = service_fn(move |request| {
-            routes::answer(Rc::clone(&model), request, Rc::clone(&latest))
-        });
-        spawn_local(
-            http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(keep_alive)
-                .writev(false)
-                .serve_connection(TokioIo::new(socket), service),
-        );
+        match tls.clone() {
+            None => spawn_local(answer_all(socket, model, latest)),
+            Some(tls) => spawn_local(async move {
+                if let Ok(socket) = tls.accept(socket).await {
+                    answer_all(socket, model, latest).await;
+                }
+            }),
+        };
     }
+}
+
+async fn answer_all(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    model: Rc<Model>,
+    latest_read: Rc<Cell<Instant>>,
+) {
+    let service =
+        service_fn(|request| routes::answer(Rc::clone(&model), request, Rc::clone(&latest_read)));
+    // A client may leave at any time.
+    let _ = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(model.config.keep_alive)
+        .writev(false)
+        .serve_connection(TokioIo::new(socket), service)
+        .await;
 }

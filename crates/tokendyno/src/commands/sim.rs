@@ -50,6 +50,9 @@ pub struct Flags {
     /// Write when each request arrived and when each of its chunks left, as JSON Lines
     #[arg(long, value_name = "FILE")]
     send_log: Option<PathBuf>,
+    /// Serve HTTPS, with the certificate and the private key in this PEM file
+    #[arg(long, value_name = "FILE")]
+    tls: Option<PathBuf>,
     #[command(flatten)]
     cache: CacheFlags,
     #[command(flatten)]
@@ -246,6 +249,7 @@ impl Flags {
                 .map(|(_, value)| value),
             keep_alive: self.keep_alive.map_or(defaults.keep_alive, Seconds::get),
             send_log: self.send_log,
+            tls: self.tls,
         })
     }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Sim, json_lines, tokendyno};
+use crate::support::{Run, Sim, assert_mentions, finish, json_lines, tokendyno};
 
 fn agent() -> ureq::Agent {
     ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into()
@@ -79,4 +79,19 @@ fn the_send_log_has_each_chunk_of_each_request_and_none_early() {
     assert!(
         times.len() == 3 && times.iter().zip([20, 25, 30]).all(|(&ns, ms)| ns >= ms * 1_000_000)
     );
+}
+
+#[test]
+fn it_serves_https_from_one_pem_file() {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let pem = tempfile::NamedTempFile::new().unwrap();
+    let flags = format!("--mode flood --tls {}", pem.path().display());
+    std::fs::write(&pem, made.cert.pem()).unwrap();
+    let without_key = finish(&mut tokendyno(&format!("sim --port 0 {flags}")));
+    assert_mentions(&without_key.stderr, &["for --tls", "its private key"]);
+    std::fs::write(&pem, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
+    let sim = Sim::start(&flags);
+    assert!(sim.url.starts_with("https://"));
+    let run = Run::of(sim.run_command("--requests 3").env("SSL_CERT_FILE", pem.path()));
+    assert_eq!(run.summary()["requests"]["succeeded"], 3);
 }
