@@ -176,7 +176,9 @@ fn pool(a: RunEnd, b: RunEnd) -> RunEnd {
         records: a.records.zip(b.records).map(|(a, b)| a + b),
         sending_ended_ns: a.sending_ended_ns.max(b.sending_ended_ns),
         unsent: a.unsent.into_iter().chain(b.unsent).reduce(u64::saturating_add),
-        unsent_of_loads: Vec::new(),
+        unsent_of_loads: std::iter::zip(a.unsent_of_loads, b.unsent_of_loads)
+            .map(|(a, b)| a.saturating_add(b))
+            .collect(),
         timer_lag: a.timer_lag.max(b.timer_lag),
     }
 }

@@ -38,14 +38,12 @@ pub fn run(context: &Context, mut spec: RunSpec, rank: &RankSpec) -> Result<Opti
         "each rank sees only its own requests, so none can tell when the run is precise enough; give --duration in place of --precision"
     );
     ensure!(
-        !spec.plan.is_mix(),
-        "classes with loads of their own cannot be spread over ranks; run this plan in one process"
+        spec.plan.shaping.max_prefills.is_none(),
+        "a limit on prefills counts the requests of the whole run, and each rank sees only its own; leave it out, or run in one process"
     );
     ensure!(
-        spec.plan.shaping.max_prefills.is_none()
-            && !spec.plan.warmup.has_own_load()
-            && spec.plan.warmup.sessions.is_none(),
-        "a limit on prefills and a warm-up with its own load cannot be spread over ranks; leave them out, or run this plan in one process"
+        !spec.plan.warmup.has_own_load() && spec.plan.warmup.sessions.is_none(),
+        "every rank would send the whole of a warm-up that has its own load or sessions; give --warmup-requests or --warmup-duration in its place, or run in one process"
     );
     let (out, is_first) = (spec.out.clone(), rank.shard.rank == 0);
     let rendezvous = Rendezvous::join(context, &out, rank.shard, spec.plan.seed, rank.timeout)?;
@@ -60,7 +58,8 @@ pub fn run(context: &Context, mut spec: RunSpec, rank: &RankSpec) -> Result<Opti
     rendezvous.leave(Stage::Checked)?;
 
     let controls = LoadControls { rendezvous: Some(&rendezvous), ..LoadControls::default() };
-    let Measured { error, .. } = measure::measure(context, &spec, ready, controls)?;
+    let Measured { error, .. } = measure::measure(context, &spec, ready, controls)
+        .inspect_err(|error| rendezvous.refuse(error))?;
     error.iter().for_each(|error| context.report_error(error));
     if rendezvous.gather(Stage::Done).is_err() && is_first {
         std::thread::sleep(LAST_WAIT);
@@ -107,16 +106,23 @@ fn agree(
     // Each rank would size it by its own probe.
     spec.first_look = None;
     let ready = preflight::prepare_alone(context, spec)?;
-    rank_spec.shard.of(&ready.stored.plan, 0)?;
+    for load in &ready.loads {
+        let part = rank_spec.shard.of(&load.plan, 0);
+        match &load.class {
+            Some(name) => part.with_context(|| format!("class {name}"))?,
+            None => part?,
+        };
+    }
 
     let stored = &ready.stored;
     let plan = json!({
-    "ranks": size,
-    "version": stored.tokendyno_version,
-    "plan": stored.plan,
-    "tokenizer": stored.tokenizer_fingerprint,
-    "text": stored.text_fingerprint,
-    "dataset": stored.dataset,
+        "ranks": size,
+        "version": stored.tokendyno_version,
+        "plan": stored.plan,
+        "classes": stored.loads,
+        "tokenizer": stored.tokenizer_fingerprint,
+        "text": stored.text_fingerprint,
+        "dataset": stored.dataset,
     });
     rendezvous.update(|state| state.plan = Some(plan.clone()));
     for (rank, state) in rendezvous.gather(Stage::Checked)? {
@@ -137,6 +143,7 @@ fn agree(
 fn note_idle_cap(spec: &mut RunSpec, rank: &RankSpec) -> Result<()> {
     if rank.shard.size == 1
         || spec.plan.is_open_loop()
+        || spec.plan.is_mix()
         || spec.plan.workload.replay().is_none_or(|replay| replay.system_idle_cap.is_none())
     {
         return Ok(());

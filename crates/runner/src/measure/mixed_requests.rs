@@ -31,9 +31,9 @@ impl<'a> MixedRequests<'a> {
         (&self.0[index], self.0[index].shard.request(RequestId { session, ..id }))
     }
 
-    /// A record has its session's number in the whole run.
+    /// A record has its session's number in the whole run, over all loads and ranks.
     fn numbered(&self, id: RequestId, request: Request) -> Request {
-        if self.0.len() > 1 { Request { session: id.session, ..request } } else { request }
+        self.numbered_in(split_session(id.session, self.0.len()).0, request)
     }
 
     fn numbered_in(&self, load: usize, request: Request) -> Request {

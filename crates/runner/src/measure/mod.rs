@@ -157,7 +157,7 @@ pub fn measure(
         let (log, shared) = (run.create_checks()?, (secrets, &context.cancel));
         checker
             .insert(ReplyChecker::new(&loads, &requests, shared, probe_options, log)?)
-            .before_load()?;
+            .before_load(controls.rendezvous)?;
     }
     let scrapes = plan.scraping.enabled.then(|| run.create_scrapes()).transpose()?;
     let scraper = scrapes.map(|log| Scraper::start(plan, secrets, log)).transpose()?;
@@ -215,7 +215,7 @@ pub fn measure(
         result
     };
     let (result, checked) = match &checker {
-        Some(checker) => checker.during(load),
+        Some(checker) => checker.during(controls.rendezvous, load),
         None => (load(), Ok(())),
     };
     let scraped = scraper.map_or(Ok(()), |scraper| scraper.finish(plan.scraping.settle.get()));

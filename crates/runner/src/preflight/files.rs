@@ -150,7 +150,8 @@ impl Texts {
     /// `has_text` says that the dataset is known to have text of its own.
     pub fn load(&mut self, plan: &Plan, has_text: bool) -> Result<Arc<TextPool>> {
         let encodes_much = has_text
-            || plan.framing != Default::default()
+            || plan.framing.template.is_some()
+            || plan.framing.token_ids
             || plan.client.count_template
             || plan.corpus.is_some()
             || matches!(plan.workload, Workload::Prompts(_));

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context as _, Result, bail};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokendyno_record::files::write_file;
 
@@ -26,8 +27,12 @@ pub enum Stage {
     #[default]
     Arrived,
     Checked,
+    /// Rank 0 has sent its probes to the idle server.
+    Probed,
     Warm,
     Measuring,
+    /// The rank sends nothing more.
+    Quiet,
     Done,
 }
 
@@ -41,6 +46,8 @@ pub struct RankState {
     pub seed_and_salt: Option<(u64, u64)>,
     pub plan: Option<serde_json::Value>,
     pub refusal: Option<String>,
+    /// What it last gave to `broadcast` or `collect`.
+    message: serde_json::Value,
     /// Rank 0's alone: the names that it has seen, the stage that all may leave, and who is left out.
     names: BTreeMap<u32, u64>,
     released: Stage,
@@ -263,6 +270,32 @@ impl Rendezvous {
         }
         self.exchange();
         Ok(())
+    }
+
+    /// Rank 0 does `work` while the others wait at `stage`, and all get its result.
+    pub fn broadcast<T: Serialize + DeserializeOwned>(
+        &self,
+        stage: Stage,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if self.shard.rank > 0 {
+            self.leave(stage)?;
+            return Ok(T::deserialize(&self.roster().peers[&0].state.message)?);
+        }
+        let result = work()?;
+        self.update(|state| state.message = serde_json::json!(result));
+        self.leave(stage).map(|()| result)
+    }
+
+    /// Rank 0 gets the value of each rank that reaches `stage`, its own first. The others get none.
+    pub fn collect<T: Serialize + DeserializeOwned>(&self, stage: Stage, own: T) -> Vec<T> {
+        if self.shard.rank > 0 {
+            self.update(|state| (state.message, state.stage) = (serde_json::json!(own), stage));
+            return Vec::new();
+        }
+        let states = self.gather(stage).unwrap_or_default().into_iter();
+        let others = states.filter_map(|(_, state)| T::deserialize(state.message).ok());
+        std::iter::once(own).chain(others).collect()
     }
 
     /// Waits for the start of the measurement. False if the others began without this rank.

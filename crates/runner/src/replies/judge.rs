@@ -1,6 +1,7 @@
 //! Reads one reply, and says what it holds.
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use tokendyno_plan::Secrets;
 use tokendyno_record::{
     CheckPurpose, CheckedReply, FaultKind, Outcome, Record, ReplyFault, ReplyText,
@@ -17,11 +18,20 @@ use crate::preflight::Load;
 const EXCERPT_BYTES: usize = 400;
 
 /// The request of a load whose prompt a checked request had.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Origin {
     /// An index into the run's loads.
     pub load: usize,
+    #[serde(with = "RequestIdFields")]
     pub request: RequestId,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RequestId")]
+struct RequestIdFields {
+    session: u64,
+    node: u32,
+    is_warmup: bool,
 }
 
 /// What the checks need of a record.

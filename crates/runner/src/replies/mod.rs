@@ -2,6 +2,9 @@
 //!
 //! The load never waits for any of it. A reply that finds the queue full is skipped, and the
 //! analysis counts it by its missing line.
+//!
+//! Of several ranks, the first alone asks the idle server, while the others send nothing. A fault
+//! that came again under their load would pass for the model's own.
 
 pub mod contract;
 mod form;
@@ -17,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
+use serde::{Deserialize, Serialize};
 use tokendyno_engine::Options;
 use tokendyno_plan::Secrets;
 use tokendyno_record::{CheckPurpose, CheckedReply, FaultKind, LogWriter, Outcome, Phase, Record};
@@ -28,6 +32,7 @@ use self::probes::{Probe, ProbeSender};
 use crate::cancel::CancelToken;
 use crate::measure::MixedRequests;
 use crate::preflight::Load;
+use crate::ranks::{Rendezvous, Stage};
 
 const MAX_QUEUED_REPLIES: usize = 32_768;
 const MAX_QUEUED_BYTES: usize = 64 << 20;
@@ -54,7 +59,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// What the idle server is asked after the load, to tell the load's faults from the model's own.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Doubts {
     missed: Vec<Probe>,
     /// The first requests whose form was judged, whatever was found in them.
@@ -102,7 +107,16 @@ impl<'a> ReplyChecker<'a> {
     }
 
     /// Finds out whether the model can name a code at all.
-    pub fn before_load(&mut self) -> Result<()> {
+    pub fn before_load(&mut self, ranks: Option<&Rendezvous>) -> Result<()> {
+        self.sender.cap = match ranks {
+            Some(ranks) => ranks.broadcast(Stage::Probed, || self.probe_idle_server()),
+            None => self.probe_idle_server(),
+        }?;
+        Ok(())
+    }
+
+    /// Returns the cap that a probe's reply needs.
+    fn probe_idle_server(&mut self) -> Result<u32> {
         for (load, Load { plan, generator, .. }) in self.loads.iter().enumerate() {
             let sessions = sessions_with_codes(generator, plan.target.api).take(IDLE_PROBES);
             let probes = Vec::from_iter(sessions.zip(0..).map(|(session, draw)| Probe {
@@ -121,7 +135,7 @@ impl<'a> ReplyChecker<'a> {
             replies.extend(self.ask_idle(rest)?);
             self.store_probes(replies)?;
         }
-        Ok(())
+        Ok(self.sender.cap)
     }
 
     /// Takes a record of the load. It never waits.
@@ -144,7 +158,11 @@ impl<'a> ReplyChecker<'a> {
     }
 
     /// Judges and probes while `load` runs, and then asks the idle server about what is in doubt.
-    pub fn during<T>(&self, load: impl FnOnce() -> T) -> (T, Result<()>) {
+    pub fn during<T>(
+        &self,
+        ranks: Option<&Rendezvous>,
+        load: impl FnOnce() -> T,
+    ) -> (T, Result<()>) {
         let judges =
             thread::available_parallelism().map_or(1, |cores| (cores.get() / 4).clamp(1, 4));
         let (result, checked) = thread::scope(|scope| {
@@ -161,7 +179,7 @@ impl<'a> ReplyChecker<'a> {
                     .try_for_each(|thread| thread.join().expect("checks do not panic")),
             )
         });
-        (result, checked.and_then(|()| self.after_load()))
+        (result, checked.and_then(|()| self.after_load(ranks)))
     }
 
     fn judge_queued(&self) -> Result<()> {
@@ -214,10 +232,17 @@ impl<'a> ReplyChecker<'a> {
         Ok(())
     }
 
-    fn after_load(&self) -> Result<()> {
-        let Doubts { mut missed, sample, needs_sample } = std::mem::take(&mut *lock(&self.doubts));
-        missed.extend(sample.into_iter().filter(|_| needs_sample));
-        self.store_probes(self.ask_idle(&missed)?)
+    fn after_load(&self, ranks: Option<&Rendezvous>) -> Result<()> {
+        let own = std::mem::take(&mut *lock(&self.doubts));
+        let all = match ranks {
+            Some(ranks) => ranks.collect(Stage::Quiet, own),
+            None => vec![own],
+        };
+        let needs_sample = all.iter().any(|doubts| doubts.needs_sample);
+        let missed = all.iter().flat_map(|doubts| &doubts.missed).take(IDLE_REPEATS);
+        let sample = all.iter().flat_map(|doubts| &doubts.sample).take(IDLE_REPEATS);
+        let probes = Vec::from_iter(missed.chain(sample.filter(|_| needs_sample)).copied());
+        self.store_probes(self.ask_idle(&probes)?)
     }
 
     fn ask_idle(&self, probes: &[Probe]) -> Result<Vec<(Probe, Finished)>> {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokendyno_engine::{BuildError, Observer, Options, RequestSource};
 use tokendyno_plan::{CAP_FIELDS, Target};
@@ -17,7 +18,7 @@ use crate::measure::{MixedRequests, image_parts};
 use crate::preflight::Load;
 
 /// One request that the checks send.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Probe {
     pub origin: Origin,
     pub purpose: CheckPurpose,

@@ -10,8 +10,8 @@ use tempfile::TempDir;
 
 use crate::calibration::starve;
 use crate::support::{
-    Printed, Run, Running, Sim, assert_mentions, assert_ranks_add_up, finish, json, text,
-    tokendyno, wait_for,
+    Printed, Run, Running, Sim, assert_mentions, assert_ranks_add_up, finish, json, json_lines,
+    text, tokendyno, wait_for,
 };
 
 fn start(sim: &Sim, out: &Path, rank: u32, flags: &str) -> Running {
@@ -153,4 +153,47 @@ fn the_mpirun_of_mpich_gives_a_rank() {
         sim.run_command("--distributed --requests 2").envs([("PMI_RANK", "0"), ("PMI_SIZE", "1")]),
     );
     assert_eq!(run.summary()["requests"]["succeeded"], 2);
+}
+
+#[test]
+fn what_cannot_be_split_is_refused_with_its_reason() {
+    let (sim, folder) = (Sim::start("--mode flood"), TempDir::new().unwrap());
+    let mix = folder.path().join("mix.yaml");
+    std::fs::write(&mix, "classes: { a: { concurrency: 2 }, b: { concurrency: 1 } }").unwrap();
+    for (flags, reason) in [
+        ("--concurrency 2 --precision 3%", "each rank sees only its own requests"),
+        ("--concurrency 2 --max-prefills 1", "counts the requests of the whole run"),
+        ("--concurrency 2 --warmup-concurrency 2 --warmup-requests 2", "would send the whole"),
+        (mix.to_str().unwrap(), "class b: each of the 2 ranks needs a concurrency slot"),
+    ] {
+        let out = TempDir::new().unwrap();
+        let ranks = [0, 1].map(|rank| start(&sim, out.path(), rank, &format!("--ranks 2 {flags}")));
+        for printed in ranks.map(end) {
+            assert_eq!(printed.code, Some(2), "{printed:#?}");
+            assert_mentions(&printed.stderr, &[reason]);
+        }
+    }
+}
+
+#[test]
+fn the_first_rank_asks_the_idle_server_about_every_ranks_misses() {
+    let sim = Sim::start(
+        "--mode flood --cache-tokens 4000 --offload-tokens 1000000 --fault corrupt-block --fault-every 20",
+    );
+    let out = TempDir::new().unwrap();
+    let flags =
+        "--ranks 2 --check-replies --requests 300 --rate 200 --input-tokens 400 --output-tokens 24";
+    let [first, _] = [0, 1].map(|rank| start(&sim, out.path(), rank, flags)).map(end);
+    assert_eq!(first.code, Some(1), "{first:#?}");
+    let count = |rank: u32, is_counted: &dyn Fn(&serde_json::Value) -> bool| {
+        let lines = json_lines(&out.path().join(format!("ranks/{rank}/reply_checks.jsonl")));
+        lines.iter().filter(|line| is_counted(line)).count()
+    };
+    let of_purpose =
+        |purpose: &str| [0, 1].map(|rank| count(rank, &|line| line["purpose"] == purpose));
+    let misses = [0, 1].map(|rank| {
+        count(rank, &|line| line["purpose"] == "probe" && line["faults"][0]["kind"] == "missed")
+    });
+    assert_eq!(of_purpose("idle_probe"), [12, 0]);
+    assert_eq!(of_purpose("repeated_probe"), [misses[0] + misses[1], 0], "{misses:?}");
 }
