@@ -2,7 +2,7 @@
 
 use std::iter::repeat_n;
 
-use tokendyno_record::{ChunkKind, Record, Times};
+use tokendyno_record::{Chunk, ChunkKind, Record, Times};
 
 /// No engine generates one reply's tokens this fast, so chunks this close together were buffered.
 pub(crate) const BURST_GAP_NS: u64 = 250_000;
@@ -113,14 +113,19 @@ impl RequestMetrics {
         // last output.
         let ([mut first, mut burst, mut last], mut tokens_so_far) =
             ([Progress::default(); 3], 0u32);
-        for chunk in reply.timeline.chunks() {
+        let mut add = |chunk: Chunk, count: u32| {
             // Tokens that a parser held back show in the next output, and belong to it.
-            tokens_so_far = tokens_so_far.saturating_add(chunk.tokens.unwrap_or(0));
+            tokens_so_far =
+                tokens_so_far.saturating_add(chunk.tokens.unwrap_or(0).saturating_mul(count));
             if chunk.kind.is_output() {
                 let gap = (last.chunks > 0).then(|| chunk.at_ns - last.at_ns);
                 let is_in_burst = burst.chunks == last.chunks && gap < Some(BURST_GAP_NS);
                 let tokens = chunk.tokens.map(|_| tokens_so_far);
-                last = Progress { at_ns: chunk.at_ns, chunks: last.chunks + 1, tokens };
+                last = Progress {
+                    at_ns: chunk.at_ns,
+                    chunks: last.chunks.saturating_add(count),
+                    tokens,
+                };
                 if is_in_burst {
                     burst = last;
                     first = if gap.is_none() { last } else { first };
@@ -129,6 +134,13 @@ impl RequestMetrics {
             }
             if last.chunks > 0 && (chunk.kind.is_output() || chunk.tokens > Some(0)) {
                 metrics.last_token_ns = Some(chunk.at_ns);
+            }
+        };
+        for (chunk, count) in reply.timeline.stretches() {
+            // Only the first of a stretch has a gap before it.
+            add(chunk, 1);
+            if count > 1 {
+                add(chunk, count - 1);
             }
         }
         metrics.add_pace([first, burst, last], reply.usage.reasoning);

@@ -1,11 +1,11 @@
 //! Builds request bodies off the I/O threads, ahead of time where memory allows.
 
-use std::collections::hash_map::Entry;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, select_biased, unbounded};
 use rustc_hash::FxHashMap;
@@ -21,6 +21,12 @@ const AHEAD_BUDGET_BYTES: usize = 64 << 20;
 /// Past this many bytes on their way, no body is built until the server has taken some.
 const UNDERWAY_BUDGET_BYTES: usize = 512 << 20;
 
+/// Waking a builder and being woken by it costs more than a small body does. So while bodies of up
+/// to this size take up to this long, the coordinator builds a few in each turn itself.
+const SMALL_BODY_BYTES: usize = 8 << 10;
+const QUICK_BUILD: Duration = Duration::from_micros(50);
+const OWN_BUILDS_PER_TURN: u32 = 16;
+
 /// Counts a body against that budget until it is dropped.
 pub(crate) struct HeldBytes(Arc<AtomicUsize>, usize);
 
@@ -33,6 +39,13 @@ impl Drop for HeldBytes {
 pub(crate) struct Built {
     pub request: Request,
     pub bytes: HttpRequest,
+    took: Duration,
+}
+
+fn build(requests: &dyn RequestSource, id: RequestId) -> Result<Box<Built>, Error> {
+    let began = Instant::now();
+    let (request, bytes) = requests.build(id).map_err(Error::Build)?;
+    Ok(Box::new(Built { request, bytes, took: began.elapsed() }))
 }
 
 /// The slot and the times that the scheduler gave a request.
@@ -56,6 +69,9 @@ pub(crate) struct Bodies<'a> {
     states: FxHashMap<RequestId, BodyState>,
     ahead_bytes: usize,
     building: usize,
+    /// A moving average over the small bodies.
+    small_build_time: Duration,
+    own_builds_left: u32,
     underway_bytes: Arc<AtomicUsize>,
     /// The builders' ends of both queues, for taking back what no builder has begun.
     queues: [Receiver<RequestId>; 2],
@@ -81,6 +97,8 @@ impl<'a> Bodies<'a> {
             states: FxHashMap::default(),
             ahead_bytes: 0,
             building: 0,
+            small_build_time: 2 * QUICK_BUILD,
+            own_builds_left: 0,
             underway_bytes: Arc::default(),
             queues: [urgent.1.clone(), hinted.1.clone()],
         };
@@ -92,16 +110,37 @@ impl<'a> Bodies<'a> {
         self.building > 0
     }
 
+    pub fn begin_turn(&mut self) {
+        self.own_builds_left = OWN_BUILDS_PER_TURN;
+    }
+
     pub fn hint(&mut self, id: RequestId) {
         let Some(bytes) = self.requests.approximate_bytes(id) else { return };
-        if self.ahead_bytes + bytes <= AHEAD_BUDGET_BYTES
-            && let Entry::Vacant(state) = self.states.entry(id)
-        {
-            state.insert(BodyState::Hinted { bytes, built: None });
-            self.ahead_bytes += bytes;
+        if self.ahead_bytes + bytes > AHEAD_BUDGET_BYTES || self.states.contains_key(&id) {
+            return;
+        }
+        let built = self.build_if_quick(id, bytes);
+        if built.is_none() {
             self.building += 1;
             // Builders outlive these senders, unless one panicked, which ends the run.
             let _ = self.hinted.send(id);
+        }
+        self.states.insert(id, BodyState::Hinted { bytes, built });
+        self.ahead_bytes += bytes;
+    }
+
+    /// What fails here is left to a builder, which reports it.
+    fn build_if_quick(&mut self, id: RequestId, bytes: usize) -> Option<Box<Built>> {
+        (bytes <= SMALL_BODY_BYTES && self.small_build_time <= QUICK_BUILD).then_some(())?;
+        self.own_builds_left = self.own_builds_left.checked_sub(1)?;
+        let built = catch_unwind(AssertUnwindSafe(|| build(self.requests, id))).ok()?.ok()?;
+        self.note_time(&built);
+        Some(built)
+    }
+
+    fn note_time(&mut self, built: &Built) {
+        if built.bytes.body.len() <= SMALL_BODY_BYTES {
+            self.small_build_time = (7 * self.small_build_time + built.took) / 8;
         }
     }
 
@@ -154,6 +193,7 @@ impl<'a> Bodies<'a> {
         body: Box<Built>,
     ) -> Option<(ScheduledSend, Box<Built>)> {
         self.building -= 1;
+        self.note_time(&body);
         match self.states.get_mut(&id)? {
             BodyState::Hinted { built, .. } => {
                 *built = Some(body);
@@ -179,8 +219,7 @@ impl Builder<'_> {
                 recv(self.hinted) -> id => id,
             };
             let Ok(id) = next else { return Ok(()) };
-            let (request, bytes) = self.requests.build(id).map_err(Error::Build)?;
-            deliver(id, Box::new(Built { request, bytes }));
+            deliver(id, build(self.requests, id)?);
         }
     }
 }

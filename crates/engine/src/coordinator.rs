@@ -4,15 +4,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, unbounded};
 use tokendyno_record::{Cause, EarlyEnd, Ending, Outcome};
 use tokendyno_schedule::{Abort, Action, Mix, ReplyStatus, RequestId, Unsent, split_session};
 
 use crate::backoff::CircuitBreaker;
 use crate::bodies::{Bodies, Built, ScheduledSend};
-use crate::event::Event;
+use crate::event::{self, Event, Inbox, Outbox};
 use crate::exchange::{Job, Peer};
-
 use crate::worker::{Command, Worker, WorkerHandle};
 use crate::{Error, Finished, LEAD, Observer, Options, RequestSource};
 
@@ -29,12 +27,11 @@ pub fn run<'s>(
 ) -> Result<Finished, Error> {
     let scheduler = scheduler.into();
     thread::scope(|scope| {
-        // At most two events for each request in flight are ever queued.
-        let (sender, events) = unbounded();
+        let (sender, events) = event::queue();
         let (bodies, builder) = Bodies::new(requests);
         for number in 0..options.builder_threads {
             let (builder, events) = (builder.clone(), sender.clone());
-            let deliver = move |id, built| _ = events.send(Event::Built(id, built));
+            let deliver = move |id, built| events.post(Event::Built(id, built));
             spawn(scope, format!("build-{number}"), &sender, move || builder.run(deliver))?;
         }
         let (mut workers, mut threads) = (Vec::new(), Vec::new());
@@ -87,14 +84,14 @@ type ThreadEnd<T> = (Option<T>, Option<Duration>);
 fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     name: String,
-    events: &Sender<Event>,
+    events: &Outbox,
     work: impl FnOnce() -> Result<T, Error> + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, ThreadEnd<T>>, Error> {
     let events = events.clone();
     Ok(thread::Builder::new().name(name).spawn_scoped(scope, move || {
         let panicked = |_| Err(std::io::Error::other("a thread panicked").into());
         let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked);
-        let result = result.map_err(|error| _ = events.send(Event::Failed(error)));
+        let result = result.map_err(|error| events.post(Event::Failed(error)));
         (result.ok(), tokendyno_os::thread_cpu_time())
     })?)
 }
@@ -106,7 +103,7 @@ struct Coordinator<'a, 's, 'o> {
     observer: &'o mut dyn Observer,
     bodies: Bodies<'a>,
     workers: Vec<WorkerHandle>,
-    events: Receiver<Event>,
+    events: Inbox,
     start: Instant,
     unopened: usize,
     circuit_breaker: CircuitBreaker,
@@ -137,6 +134,7 @@ impl Coordinator<'_, '_, '_> {
             self.scheduler.advance(now, &mut actions);
             // Requests go out before any builder is woken to compete with them for a core.
             actions.sort_by_key(|action| matches!(action, Action::Prepare(_)));
+            self.bodies.begin_turn();
             for action in actions.drain(..) {
                 self.carry_out(action)?;
             }
@@ -216,7 +214,7 @@ impl Coordinator<'_, '_, '_> {
         &mut self,
         id: RequestId,
         send: ScheduledSend,
-        Built { mut request, bytes }: Built,
+        Built { mut request, bytes, .. }: Built,
     ) {
         request.slot = send.slot;
         let job = Job {
@@ -254,10 +252,8 @@ impl Coordinator<'_, '_, '_> {
     fn take_events(&mut self, deadline: Option<Instant>) -> Result<(), Error> {
         let next_check = Instant::now() + STOP_CHECK_INTERVAL;
         let deadline = deadline.map_or(next_check, |deadline| deadline.min(next_check));
-        let Ok(first) = self.events.recv_deadline(deadline) else { return Ok(()) };
-        self.handle(first)?;
-        for _ in 0..self.events.len() {
-            if let Ok(event) = self.events.try_recv() {
+        for _ in 0..self.events.wait(deadline) {
+            if let Some(event) = self.events.take() {
                 self.handle(event)?;
             }
         }

@@ -21,7 +21,7 @@ use tokendyno_record::{Cause, Failure, Outcome, TimerLag};
 
 use crate::Options;
 use crate::connection::{Connection, Step, dial_failure};
-use crate::event::Event;
+use crate::event::{Event, Outbox};
 use crate::exchange::{Exchange, Job, Peer};
 use crate::link::{Link, ReadBuffers};
 use crate::timer_lag::Heartbeat;
@@ -31,6 +31,8 @@ const ALARM: Token = Token(usize::MAX - 1);
 const TIMEOUT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// Dialling thousands of connections takes seconds, in which the others must still be served.
 const MAX_COMMAND_TIME: Duration = Duration::from_millis(10);
+/// The coordinator hears of ended requests after at most so many sockets have had their turn.
+const SOCKETS_PER_WAKE: usize = 32;
 
 pub(crate) enum Command {
     /// Open a connection for later use, and report [`Event::Opened`] however that goes.
@@ -75,7 +77,7 @@ pub(crate) struct Worker<'a> {
     commands: Receiver<Command>,
     /// Keeps the waker open, since a wake-up would be lost if dropping the handle closed it.
     _waker: Arc<Waker>,
-    events: Sender<Event>,
+    events: Outbox,
     connections: Slab<Connection>,
     /// The idle connections to each address of each server. The most recently used is last.
     idle: Vec<Vec<Vec<usize>>>,
@@ -100,7 +102,7 @@ pub(crate) struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(options: &'a Options, events: Sender<Event>) -> io::Result<(Self, WorkerHandle)> {
+    pub fn new(options: &'a Options, events: Outbox) -> io::Result<(Self, WorkerHandle)> {
         let (poll, alarm) = (Poll::new()?, Alarm::new()?);
         if let Some(descriptor) = alarm.descriptor() {
             poll.registry().register(&mut SourceFd(&descriptor), ALARM, Interest::READABLE)?;
@@ -146,7 +148,10 @@ impl<'a> Worker<'a> {
             }
             let busy = std::mem::take(&mut self.busy);
             let mut alarm_rang = self.alarm.descriptor().is_none();
-            for event in &events {
+            for (event, count) in events.iter().zip(1..) {
+                if count % SOCKETS_PER_WAKE == 0 {
+                    self.events.wake();
+                }
                 match event.token() {
                     ALARM => alarm_rang = true,
                     COMMANDS => {}
@@ -165,9 +170,11 @@ impl<'a> Worker<'a> {
             if alarm_rang {
                 self.on_alarm();
             }
+            self.events.wake();
             if !self.take_commands() {
                 return Ok(self.heartbeat.lag);
             }
+            self.events.wake();
         }
     }
 
@@ -237,7 +244,7 @@ impl<'a> Worker<'a> {
                 Ok(Command::Open { until, .. }) if Instant::now() > until => {}
                 Ok(Command::Open { peer, .. }) => match self.dial(peer) {
                     Ok(key) => self.dialled_ahead[peer.server][peer.address].push(key),
-                    Err(_) => self.report(Event::Opened),
+                    Err(_) => self.events.post(Event::Opened),
                 },
                 Ok(Command::Send(job)) => {
                     self.heartbeat.start();
@@ -314,7 +321,7 @@ impl<'a> Worker<'a> {
                 if self.options.reports_first_tokens
                     && let Some((id, at)) = exchange.take_first_token()
                 {
-                    self.report(Event::FirstToken(id, at));
+                    self.events.post(Event::FirstToken(id, at));
                 }
             }
             self.follow(key, step);
@@ -330,12 +337,12 @@ impl<'a> Worker<'a> {
             }
             Step::Wait => {}
             Step::Stalled { silence, has_begun } => {
-                self.report(Event::Stalled { silence, has_begun })
+                self.events.post(Event::Stalled { silence, has_begun })
             }
             Step::Again => self.busy.push(key),
             Step::Opened => {
                 self.mark_idle(key);
-                self.report(Event::Opened);
+                self.events.post(Event::Opened);
             }
             Step::ReplyOver { reusable } => {
                 let exchange = self.connections[key].exchange.take();
@@ -364,7 +371,7 @@ impl<'a> Worker<'a> {
         match connection.exchange {
             None if was_open => self.idle[connection.peer.server][connection.peer.address]
                 .retain(|&idle| idle != key),
-            None => self.report(Event::Opened),
+            None => self.events.post(Event::Opened),
             Some(mut exchange) => {
                 // The new connection cannot be stale, so a request is sent again at most once.
                 if may_be_stale && failure.cause == Cause::Disconnected && exchange.rewind() {
@@ -377,12 +384,7 @@ impl<'a> Worker<'a> {
     }
 
     fn finish(&self, exchange: Box<Exchange>, cut_off: Option<Outcome>) {
-        self.report(Event::Ended(Box::new(exchange.finish(cut_off))));
-    }
-
-    fn report(&self, event: Event) {
-        // If the coordinator has gone, an `Exit` is on its way.
-        let _ = self.events.send(event);
+        self.events.hold(Event::Ended(Box::new(exchange.finish(cut_off))));
     }
 }
 

@@ -75,9 +75,20 @@ impl Timeline {
 
     /// The chunks in the order of their arrival.
     pub fn chunks(&self) -> impl Iterator<Item = Chunk> {
-        let times = self.reads().flat_map(|(at_ns, chunks)| repeat_n(at_ns, chunks as usize));
-        let columns = times.zip(self.kinds.iter()).zip(self.tokens.iter());
-        columns.map(|((at_ns, kind), tokens)| Chunk { at_ns, kind, tokens })
+        self.stretches().flat_map(|(chunk, count)| repeat_n(chunk, count as usize))
+    }
+
+    /// The same, with each stretch of equal chunks in one read as one chunk and a count.
+    pub fn stretches(&self) -> impl Iterator<Item = (Chunk, u32)> {
+        let mut reads = Column::of(self.reads());
+        let mut kinds = Column::of(self.kinds.0.iter().copied());
+        let mut sizes = Column::of(self.tokens.0.iter().copied());
+        std::iter::from_fn(move || {
+            let (read, kind, size) = (reads.current()?, kinds.current()?, sizes.current()?);
+            let count = read.1.min(kind.1).min(size.1);
+            (read.1, kind.1, size.1) = (read.1 - count, kind.1 - count, size.1 - count);
+            Some((Chunk { at_ns: read.0, kind: kind.0, tokens: size.0 }, count))
+        })
     }
 
     /// The time of each read that held output, and how many of its chunks did. A read of many
@@ -130,9 +141,26 @@ impl<T: Copy + PartialEq> Runs<T> {
             _ => self.0.push((value, 1)),
         }
     }
+}
 
-    fn iter(&self) -> impl Iterator<Item = T> {
-        self.0.iter().flat_map(|&(value, repeats)| repeat_n(value, repeats as usize))
+/// Reads through `[value, repeats]` pairs.
+struct Column<T, I> {
+    run: Option<(T, u32)>,
+    later: I,
+}
+
+impl<T, I: Iterator<Item = (T, u32)>> Column<T, I> {
+    fn of(later: I) -> Self {
+        Self { run: None, later }
+    }
+
+    /// The value that comes next, and how many repeats of it are left.
+    #[inline]
+    fn current(&mut self) -> Option<&mut (T, u32)> {
+        if self.run.as_ref().is_none_or(|run| run.1 == 0) {
+            self.run = self.later.find(|run| run.1 > 0);
+        }
+        self.run.as_mut()
     }
 }
 

@@ -59,6 +59,11 @@ impl ResponseDecoder {
         self.state == State::Done
     }
 
+    /// What is still to come of a body whose length was stated.
+    pub fn stated_bytes_left(&self) -> usize {
+        if let State::Sized { left } = self.state { left as usize } else { 0 }
+    }
+
     /// Whether closing the connection is how this body ends.
     pub fn ends_at_close(&self) -> bool {
         self.state == State::UntilClose
@@ -86,6 +91,10 @@ impl ResponseDecoder {
                         (_, left) => State::ChunkData { left },
                     };
                     return Ok(Some(Part::Body(body)));
+                }
+                // Nearly every chunk of a stream is short, and follows the one before in its read.
+                State::ChunkEnd if let Some((left, rest)) = short_chunk_header(input) => {
+                    (self.state, *input) = (State::ChunkData { left }, rest);
                 }
                 framing => {
                     self.state = after_framing_byte(framing, byte)?;
@@ -178,6 +187,14 @@ fn interpret(response: &httparse::Response) -> Result<(Head, State), Malformed> 
         },
         state,
     ))
+}
+
+/// The end of one chunk, and the size of the next in two digits.
+#[inline]
+fn short_chunk_header(input: &[u8]) -> Option<(u64, &[u8])> {
+    let [b'\r', b'\n', high, low, b'\r', b'\n', rest @ ..] = input else { return None };
+    let size = 16 * char::from(*high).to_digit(16)? + char::from(*low).to_digit(16)?;
+    (size > 0).then_some((size.into(), rest))
 }
 
 #[inline]

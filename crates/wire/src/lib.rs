@@ -9,6 +9,7 @@ mod failure;
 mod generation;
 mod http;
 mod messages;
+mod number_lists;
 mod openai;
 mod pooling;
 mod protocol;

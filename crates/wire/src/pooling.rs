@@ -10,6 +10,7 @@ use tokendyno_plan::{Api, Dialect, Target};
 use tokendyno_record::{Cause, Expected, Failure, Outcome, Record};
 
 use crate::failure;
+use crate::number_lists::Abridged;
 
 /// What a reply to this many inputs must hold, given the fields that the run adds.
 pub fn expected_results(target: &Target, inputs: u32) -> Option<Expected> {
@@ -75,6 +76,15 @@ struct Results<'a> {
     error: Option<&'a RawValue>,
 }
 
+impl<'a> Results<'a> {
+    fn parse(body: &'a [u8]) -> serde_json::Result<Self> {
+        match body.trim_ascii_start().first() {
+            Some(b'[') => serde_json::from_slice(body).map(|data| Self { data, ..Self::default() }),
+            _ => serde_json::from_slice(body),
+        }
+    }
+}
+
 #[derive(Default, Deserialize)]
 struct Item<'a> {
     index: Option<u32>,
@@ -105,23 +115,20 @@ fn check(
     Record { request, reply, .. }: &mut Record,
 ) -> Result<(), Failure> {
     let wrong = |message: String| Failure::new(Cause::WrongResults, message);
-    let results = match body.trim_ascii_start().first() {
-        Some(b'[') => {
-            serde_json::from_slice(body).map(|data| Results { data, ..Results::default() })
-        }
-        _ => serde_json::from_slice(body),
-    };
-    let results = results.map_err(|error| {
-        let start = String::from_utf8_lossy(&body[..body.len().min(200)]);
-        // Python writes these, though JSON has no such numbers.
-        match ["NaN", "Infinity"]
-            .iter()
-            .any(|word| memchr::memmem::find(body, word.as_bytes()).is_some())
-        {
-            true => wrong("the reply has a value that is not finite".into()),
-            false => Failure::new(Cause::Malformed, format!("{error}, in {start}")),
-        }
-    })?;
+    let abridged = Abridged::of(body);
+    // An error is to name its place in the reply as it came.
+    let results =
+        Results::parse(&abridged.json).or_else(|_| Results::parse(body)).map_err(|error| {
+            let start = String::from_utf8_lossy(&body[..body.len().min(200)]);
+            // Python writes these, though JSON has no such numbers.
+            match ["NaN", "Infinity"]
+                .iter()
+                .any(|word| memchr::memmem::find(body, word.as_bytes()).is_some())
+            {
+                true => wrong("the reply has a value that is not finite".into()),
+                false => Failure::new(Cause::Malformed, format!("{error}, in {start}")),
+            }
+        })?;
     if results.error.is_some() {
         return Err(failure::from_server(None, body));
     }
@@ -165,7 +172,7 @@ fn check(
             Expected::Scores(_) => has_lists || !raw.starts_with(['[', '"']),
             Expected::Tensors => true,
         };
-        let values = finite_values(raw).filter(|_| has_shape);
+        let values = abridged.count(raw).or_else(|| finite_values(raw)).filter(|_| has_shape);
         let values = values.ok_or_else(|| {
             wrong(format!("the result {index} is missing, has the wrong shape, or has a value that is not finite"))
         })?;
@@ -250,6 +257,20 @@ mod tests {
         assert!(outcome(Expected::Vectors(None), &second("[1,2]").replace(":1,", ":0,")).is_err());
         assert!(outcome(Expected::Vectors(None), r#"{"data":[{"embedding":[1]}]}"#).is_err());
         assert!(outcome(Expected::Vectors(None), r#"{"choices":[]}"#).is_err());
+    }
+
+    #[test]
+    fn long_vectors_are_checked_as_short_ones_are() {
+        let reply = |last: &str| {
+            let start = "-0.25,".repeat(99);
+            format!(r#"{{"data":[{{"embedding":[{start}1]}},{{"embedding":[{start}{last}]}}]}}"#)
+        };
+        for right in ["2e-7", "1e+2"] {
+            assert_eq!(outcome(Expected::Vectors(None), &reply(right)), Ok(Some(100)));
+        }
+        for wrong in ["1,2", "", "NaN", "1e39", "[1]"] {
+            assert!(outcome(Expected::Vectors(None), &reply(wrong)).is_err(), "{wrong}");
+        }
     }
 
     #[test]

@@ -198,7 +198,11 @@ impl ReplyDecoder {
             Body::Json(body) if body.len() + bytes.len() > MAX_WHOLE_REPLY_BYTES => {
                 return Err(Malformed::new("the reply is over 64 MiB, and not streamed"));
             }
-            Body::Json(body) => body.extend_from_slice(bytes),
+            Body::Json(body) => {
+                let whole = self.response.stated_bytes_left().saturating_add(bytes.len());
+                body.reserve(whole.min(SPARE_BYTES));
+                body.extend_from_slice(bytes);
+            }
             Body::Error(body) => body.extend(bytes.iter().take(MAX_ERROR_BYTES - body.len())),
             Body::Unknown => {
                 let bytes = bytes.trim_ascii_start();
