@@ -94,7 +94,8 @@ impl Client {
         command
             .args(flags.inferencex.get(1).filter(|_| self == Self::InferenceX))
             .args(words.split_whitespace())
-            .arg(tokenizer);
+            .arg(tokenizer)
+            .args(url.starts_with("https").then_some("--insecure"));
         Some(command)
     }
 

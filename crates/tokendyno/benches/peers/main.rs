@@ -6,6 +6,7 @@ mod serving;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod testbed;
+mod timing;
 mod trials;
 
 use std::path::PathBuf;
@@ -29,7 +30,7 @@ struct Flags {
     /// A Python, and InferenceX's benchmark_serving.py
     #[arg(long, value_names = ["PYTHON", "SCRIPT"], num_args = 2)]
     inferencex: Vec<PathBuf>,
-    /// Tokenizer folders. The start is timed with each, long prompts use the last, and the rest the first
+    /// Tokenizer folders. The start and the memory of `bench serve` are measured with each, long prompts use the last, and the rest the first
     #[arg(long, value_name = "DIR", required = true)]
     tokenizer: Vec<PathBuf>,
     /// Traces, for the trial of the corpus

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::support::tokendyno;
 use crate::testbed::{Observed, Testbed};
-use crate::trials::{FLOOD, beside};
+use crate::trials::{FLOOD, PACED, beside, name_of};
 use crate::{Flags, Table};
 
 const CHAT: &str = "--backend openai-chat --endpoint /v1/chat/completions --ignore-eos";
@@ -32,6 +32,26 @@ fn turns(
         }
     }
     Ok(runs)
+}
+
+pub fn memory(flags: &Flags, table: &mut Table) -> Result<()> {
+    let words = format!(
+        "{CHAT} --dataset-name random --num-prompts 3000 --max-concurrency 1000 --random-input-len 64 --random-output-len 100"
+    );
+    for tokenizer in &flags.tokenizer {
+        let runs = turns(flags, (PACED, tokenizer), &words, (3000, 100))?;
+        let measure = format!("Memory of bench serve at 1,000 streams, MB, {}", name_of(tokenizer));
+        beside(table, &measure, &runs, |run| run.memory_mb, 0.5);
+    }
+    Ok(())
+}
+
+pub fn embeddings(flags: &Flags, table: &mut Table) -> Result<()> {
+    let words = r#"--backend openai-embeddings --endpoint /v1/embeddings --dataset-name random --num-prompts 32000 --random-batch-size 32 --random-input-len 64 --max-concurrency 8 --extra-body {"dimensions":1024}"#;
+    let runs = turns(flags, (FLOOD, &flags.tokenizer[0]), words, (1000, 0))?;
+    let measure = "CPU µs per request for 32 vectors of 1,024 floats";
+    beside(table, measure, &runs, Observed::micros_per_request, 0.25);
+    Ok(())
 }
 
 pub fn images(flags: &Flags, table: &mut Table) -> Result<()> {

@@ -40,6 +40,10 @@ impl Observed {
             / self.sent.iter().map(|reply| reply.chunks_sent_ns.len()).sum::<usize>() as f64
     }
 
+    pub fn micros_per_request(&self) -> f64 {
+        (self.cpu_s - self.cpu_before_s) * 1e6 / self.sent.len() as f64
+    }
+
     /// The true p99 of TTFT and of ITL, in milliseconds.
     pub fn truth(&self) -> [f64; 2] {
         let [mut ttft, mut itl] = <[Samples; 2]>::default();
@@ -61,6 +65,15 @@ impl Testbed {
             ),
             scratch,
         })
+    }
+
+    /// Our command for a plan, which stays valid until the next one is made.
+    pub fn plan_command(&self, plan: &serde_json::Value) -> Result<Command> {
+        let (path, mut command) =
+            (self.scratch.path().join("plan.json"), self.sim.run_command("--out run"));
+        fs::write(&path, plan.to_string())?;
+        command.arg(path);
+        Ok(command)
     }
 
     /// Replies that `is_of_load` are the load, of which there must be `requests`; probes have other lengths.

@@ -1,39 +1,43 @@
 //! What is measured, and each target.
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
-use tokendyno_analysis::{TimingError, summarize};
-use tokendyno_record::RunDirectory;
+use anyhow::Result;
+use serde_json::{Map, json};
 
 use crate::clients::Client::{self, Aiperf, Floor, Guidellm, InferenceX, Tokendyno, VllmBench};
 use crate::clients::Load;
 use crate::support::tokendyno;
 use crate::testbed::{Observed, Testbed};
-use crate::{Figures, Flags, Table, floor};
+use crate::{Figures, Flags, Table, serving, timing};
 
 type Trial = fn(&Flags, &mut Table) -> Result<()>;
 
-pub const ALL: [(&str, Trial); 9] = [
+pub const ALL: [(&str, Trial); 15] = [
     ("paced", paced),
+    ("tls", timing::tls),
     ("flood", flood),
+    ("requests", requests),
+    ("classes", classes),
     ("memory", memory),
+    ("serve-memory", serving::memory),
     ("start", start),
     ("prompts", prompts),
-    ("uploads", uploads),
-    ("rate", rate),
+    ("uploads", timing::long_prompts),
+    ("image-uploads", timing::images),
+    ("rate", timing::rate),
     ("corpus", corpus),
-    ("images", crate::serving::images),
+    ("images", serving::images),
+    ("embeddings", serving::embeddings),
 ];
 
-const PACED: &str = "--ttft 50ms --itl 10ms";
+pub const PACED: &str = "--ttft 50ms --itl 10ms";
+pub const PACED_LOAD: Load = Load { requests: 1536, concurrency: 512, input: 64, output: 100 };
 pub const FLOOD: &str = "--mode flood";
 const TINY: Load = Load { requests: 1, concurrency: 1, input: 16, output: 1 };
 
 /// Each client's runs. They take turns.
-fn turns(
+pub fn turns(
     flags: &Flags,
     server: &str,
     tokenizer: &Path,
@@ -59,8 +63,12 @@ fn turns(
     Ok(runs)
 }
 
-fn figures(runs: &[Observed], pick: impl Fn(&Observed) -> f64) -> Figures {
+pub fn figures(runs: &[Observed], pick: impl Fn(&Observed) -> f64) -> Figures {
     Figures::of(runs.iter().map(pick))
+}
+
+pub fn name_of(tokenizer: &Path) -> impl std::fmt::Display {
+    tokenizer.file_name().unwrap_or_default().display()
 }
 
 pub fn beside(
@@ -80,18 +88,12 @@ pub fn beside(
 
 fn paced(flags: &Flags, table: &mut Table) -> Result<()> {
     let clients = [Tokendyno, VllmBench, Floor, InferenceX, Aiperf, Guidellm];
-    let runs = turns(
-        flags,
-        PACED,
-        &flags.tokenizer[0],
-        &clients,
-        Load { requests: 1536, concurrency: 512, input: 64, output: 100 },
-    )?;
+    let runs = turns(flags, PACED, &flags.tokenizer[0], &clients, PACED_LOAD)?;
     let error = |client: Client, run: &Observed, index: usize| {
         Some((client.reported(run.folder.path())[index]? - run.truth()[index]).abs())
     };
     let measures = [
-        ("CPU µs per chunk, 512 paced streams", None, 0.5),
+        ("CPU µs per chunk, 512 paced streams", None, 0.55),
         ("TTFT error at p99, ms", Some(0), 0.1),
         ("ITL error at p99, ms", Some(1), 0.1),
     ];
@@ -106,7 +108,7 @@ fn paced(flags: &Flags, table: &mut Table) -> Result<()> {
                 measure,
                 &of(Tokendyno),
                 (other.name(), &of(other)),
-                [(VllmBench, target), (Floor, 1.3)]
+                [(VllmBench, target), (Floor, 1.15)]
                     .into_iter()
                     .find(|&(client, _)| client == other)
                     .map(|(_, ratio)| ratio),
@@ -124,7 +126,31 @@ fn flood(flags: &Flags, table: &mut Table) -> Result<()> {
         &[Tokendyno, VllmBench],
         Load { requests: 2048, concurrency: 64, input: 64, output: 1000 },
     )?;
-    beside(table, "CPU µs per chunk, flood", &runs, Observed::micros_per_chunk, 0.2);
+    beside(table, "CPU µs per chunk, flood", &runs, Observed::micros_per_chunk, 0.1);
+    Ok(())
+}
+
+fn requests(flags: &Flags, table: &mut Table) -> Result<()> {
+    let load = Load { requests: 50_000, concurrency: 64, input: 64, output: 1 };
+    let runs = turns(flags, FLOOD, &flags.tokenizer[0], &[Tokendyno, VllmBench, Floor], load)?;
+    let (measure, pick) = ("CPU µs per request of one token", Observed::micros_per_request);
+    beside(table, measure, &runs, pick, 0.15);
+    table.row(measure, &figures(&runs[0], pick), (Floor.name(), &figures(&runs[2], pick)), None);
+    Ok(())
+}
+
+/// The paced load, as one class and as eight.
+fn classes(flags: &Flags, table: &mut Table) -> Result<()> {
+    let (testbed, mut runs) = (Testbed::start(PACED, &flags.tokenizer[0])?, [vec![], vec![]]);
+    for (count, index) in (0..flags.repeats).flat_map(|_| [(8, 0), (1, 1)]) {
+        let class = json!({ "input_tokens": 64, "output_tokens": 100, "concurrency": 512 / count });
+        let classes =
+            Map::from_iter((0..count).map(|number| (format!("c{number}"), class.clone())));
+        let command = testbed.plan_command(&json!({ "duration": "4s", "classes": classes }))?;
+        runs[index].push(testbed.observe(command, 1024, |chunks| chunks == 100)?);
+    }
+    let [eight, one] = runs.map(|runs| figures(&runs, Observed::micros_per_chunk));
+    table.row("CPU µs per chunk, eight classes", &eight, ("one class", &one), Some(1.1));
     Ok(())
 }
 
@@ -161,10 +187,7 @@ fn start(flags: &Flags, table: &mut Table) -> Result<()> {
         )?;
         beside(
             table,
-            &format!(
-                "Start to first request, s, {}",
-                tokenizer.file_name().unwrap_or_default().display()
-            ),
+            &format!("Start to first request, s, {}", name_of(tokenizer)),
             &runs,
             |run| run.start_s,
             1.0,
@@ -186,85 +209,6 @@ fn prompts(flags: &Flags, table: &mut Table) -> Result<()> {
         (VllmBench.name(), &net(1)),
         Some(0.02),
     );
-    Ok(())
-}
-
-/// Short requests come at a rate that keeps 512 going, and long ones at one that keeps 64.
-fn uploads(flags: &Flags, table: &mut Table) -> Result<()> {
-    const SECONDS: f64 = 4.0;
-    let (testbed, trace) = (
-        Testbed::start(PACED, &flags.tokenizer[flags.tokenizer.len() - 1])?,
-        tempfile::NamedTempFile::new()?,
-    );
-    let rows = |concurrency: f64, input: u32, output: u32| {
-        let gap_ms = (40.0 + 10.0 * f64::from(output)) / concurrency;
-        (0..(SECONDS * 1e3 / gap_ms) as u32).map(move |index| {
-            format!(
-                "{{\"timestamp\":{},\"input_length\":{input},\"output_length\":{output}}}\n",
-                f64::from(index) * gap_ms
-            )
-        })
-    };
-    let mut errors: [Vec<TimingError>; 2] = Default::default();
-    for (concurrency, index) in (0..flags.repeats).flat_map(|_| [(0.0, 0), (64.0, 1)]) {
-        std::fs::write(
-            trace.path(),
-            String::from_iter(rows(512.0, 64, 100).chain(rows(concurrency, 100_000, 300))),
-        )?;
-        let mut command = testbed.sim.run_command("--out run --trace");
-        command.arg(trace.path());
-        let run = testbed.observe(command, 1, |chunks| chunks == 100)?;
-        let sent = HashMap::from_iter(
-            run.sent
-                .into_iter()
-                .map(|reply| (reply.request_id.unwrap_or_default(), reply.chunks_sent_ns)),
-        );
-        errors[index]
-            .push(TimingError::of(&RunDirectory::open(&run.folder.path().join("run"))?, &sent)?);
-    }
-    for (name, is_first) in [("TTFT", true), ("ITL", false)] {
-        let [without, with] = errors.each_ref().map(|runs| {
-            Figures::of(runs.iter().filter_map(|errors| {
-                Some(if is_first { &errors.ttft } else { &errors.itl }.as_ref()?.p99)
-            }))
-        });
-        table.row(
-            &format!(
-                "p99 of each {name}'s own error, ms, with 64 concurrent prompts of 100,000 tokens"
-            ),
-            &with,
-            ("without them", &without),
-            Some(2.0),
-        );
-    }
-    Ok(())
-}
-
-fn rate(flags: &Flags, table: &mut Table) -> Result<()> {
-    let (testbed, mut runs) =
-        (Testbed::start("--ttft 50ms --itl 10ms", &flags.tokenizer[0])?, Vec::new());
-    for _ in 0..flags.repeats {
-        let command = testbed.sim.run_command("--out run --rate 2000 --arrivals constant --requests 10000 --input-tokens 64 --output-tokens 4");
-        let run = testbed.observe(command, 10_000, |chunks| chunks == 4)?;
-        let summary = summarize(&RunDirectory::open(&run.folder.path().join("run"))?)?;
-        let sent = summary
-            .open_loop
-            .and_then(|open_loop| open_loop.sent_per_s)
-            .context("it has a rate")?;
-        runs.push([
-            summary.client.send_lag_ms.context("it has a lag")?.p99,
-            floor::timer_lateness(Duration::from_micros(500), 10_000)?,
-            (sent - 2000.0).abs() / 20.0,
-        ]);
-    }
-    let [lag, timer, drift] = [0, 1, 2].map(|index| Figures::of(runs.iter().map(|run| run[index])));
-    let (name, other, target) = if 1.5 * timer.median() > 0.5 {
-        ("a bare timer", timer, 1.5)
-    } else {
-        ("the limit", Figures::of([0.5]), 1.0)
-    };
-    table.row("Send lag at p99, ms, 2,000 requests/s", &lag, (name, &other), Some(target));
-    table.row("Error of that rate, %", &drift, ("the limit", &Figures::of([1.0])), Some(1.0));
     Ok(())
 }
 
