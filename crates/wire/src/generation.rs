@@ -151,8 +151,7 @@ impl Generation {
 
     /// Returns the event's kind, and its size if that is known.
     fn parse(&mut self, data: &[u8], at_ns: u64) -> Option<(ChunkKind, Option<u32>)> {
-        // The strict check is several times faster.
-        let json = str::from_utf8(data).map_or_else(|_| String::from_utf8_lossy(data), Into::into);
+        let json = String::from_utf8_lossy(data);
         let payload = match serde_json::from_str::<Payload>(&json) {
             Ok(payload) if payload.choices.is_none() && payload.is_typed() => {
                 return self.parse_typed(&json, at_ns);

@@ -41,19 +41,31 @@ impl Abridged {
     }
 }
 
-/// Whether each byte may follow the one before it in numbers that have no positive exponent, and so
-/// cannot overflow. It has no branches, so that the compiler turns it into vector instructions.
+/// Whether it holds only numbers like `-0.25` and `3.1e-12`, which are valid and finite.
 fn is_long_and_plain(list: &[u8]) -> bool {
-    let [b'0'..=b'9' | b'-', .., b'0'..=b'9'] = list else { return false };
-    let may_follow = |all: bool, (&before, &byte): (&u8, &u8)| {
-        let (is_digit, is_after_digit) = (byte.is_ascii_digit(), before.is_ascii_digit());
-        let is_after_e = before == b'e';
-        all & (is_digit & !is_after_e
-            | is_after_digit & ((byte == b'.') | (byte == b',') | (byte == b'e'))
-            | (byte == b'-') & ((before == b',') | (before == b' ') | is_after_e)
-            | (byte == b' ') & (before == b','))
-    };
-    list.len() >= LEAST_BYTES && list.iter().zip(&list[1..]).fold(true, may_follow)
+    let &[a, b, c, d, .., b'0'..=b'9'] = list else { return false };
+    let all_follow =
+        |bytes: &[u8]| bytes.array_windows().fold(true, |all, five| all & follows(five));
+    list.len() >= LEAST_BYTES
+        && all_follow(&[b',', b',', b',', b',', a, b, c, d])
+        && all_follow(list)
+}
+
+/// Whether the last byte may follow the others. A number has one digit before its point and at most
+/// two in its exponent, so five bytes tell. It has no branches, and becomes vector instructions.
+#[inline]
+fn follows(&[fourth, third, second, before, byte]: &[u8; 5]) -> bool {
+    let is_separator = |byte: u8| (byte == b',') | (byte == b' ');
+    let is_after_digit = before.is_ascii_digit();
+    let is_after_whole_part =
+        is_after_digit & (is_separator(second) | (second == b'-') & (third != b'e'));
+    let is_after_two_of_exponent = is_after_digit & (fourth == b'e');
+    byte.is_ascii_digit() & (before != b'e') & !is_after_whole_part & !is_after_two_of_exponent
+        | (byte == b'.') & is_after_whole_part
+        | (byte == b'e') & is_after_digit & (third != b'e') & (fourth != b'e')
+        | (byte == b',') & is_after_digit
+        | (byte == b'-') & (is_separator(before) | (before == b'e'))
+        | (byte == b' ') & (before == b',')
 }
 
 #[cfg(test)]
@@ -71,11 +83,28 @@ mod tests {
     fn a_list_with_anything_but_plain_numbers_is_left_whole() {
         let with = |item: &str| format!("[{0}{item},{0}1]", "-0.5,".repeat(100));
         assert_eq!(count(&with("2e-5")), Some(202));
+        let malformed = ["1.", ".5", "-", "1 2", "0.12.5", "007", "1e-5e-5", "1e-5.5", "1e-123e-5"];
         for item in
-            ["", "NaN", "null", "-Infinity", "1e39", "1e+39", "1.", ".5", "-", "1 2", "\"1\""]
+            ["", "NaN", "null", "-Infinity", "1e39", "1e+39", "\"1\""].iter().chain(&malformed)
         {
             assert_eq!(Abridged::of(with(item).as_bytes()).json, with(item).as_bytes());
         }
+    }
+
+    #[test]
+    fn every_short_text_that_is_taken_for_plain_is_a_list_of_small_numbers() {
+        const BYTES: &[u8] = b"07.e-, ";
+        let (filler, mut taken) = ("0.5,".repeat(LEAST_BYTES / 4), 0);
+        for (length, number) in (1..=7).flat_map(|n| (0..7usize.pow(n)).map(move |at| (n, at))) {
+            let text = (0..length).map(|place| BYTES[number / 7usize.pow(place) % 7] as char);
+            let list = format!("{},{filler}0", String::from_iter(text));
+            if is_long_and_plain(list.as_bytes()) {
+                let numbers: Vec<f64> = serde_json::from_str(&format!("[{list}]")).expect(&list);
+                assert!(numbers.iter().all(|number| number.abs() < 10.0), "{list}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 1000, "{taken}");
     }
 
     proptest! {

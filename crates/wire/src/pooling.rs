@@ -197,17 +197,14 @@ fn finite_values(raw: &str) -> Option<u32> {
             rest.is_empty() && floats.iter().all(|&float| f32::from_le_bytes(float).is_finite());
         return Some(floats.len() as u32).filter(|&count| count > 0 && is_sound);
     }
-    // Parsing each number would cost ten times as much, and only a positive exponent can overflow.
     let bytes = raw.as_bytes();
     let is_plain =
         bytes.iter().fold(true, |all, byte| all & !matches!(byte, b'"' | b'{' | b'l' | b't'));
-    let may_overflow =
-        memchr::memchr2_iter(b'e', b'E', bytes).any(|at| bytes.get(at + 1) != Some(&b'-'));
     let is_finite =
         |number: &str| number.trim().is_empty() || number.trim().parse().is_ok_and(f32::is_finite);
     let is_sound = is_plain
         && bytes.iter().any(u8::is_ascii_digit)
-        && (!may_overflow || raw.split(['[', ',', ']']).all(is_finite));
+        && raw.split(['[', ',', ']']).all(is_finite);
     is_sound.then(|| memchr::memchr_iter(b',', bytes).count() as u32 + 1)
 }
 
@@ -268,7 +265,7 @@ mod tests {
         for right in ["2e-7", "1e+2"] {
             assert_eq!(outcome(Expected::Vectors(None), &reply(right)), Ok(Some(100)));
         }
-        for wrong in ["1,2", "", "NaN", "1e39", "[1]"] {
+        for wrong in ["1,2", "", "NaN", "1e39", "[1]", "0.12.5", "007", &"9".repeat(46)] {
             assert!(outcome(Expected::Vectors(None), &reply(wrong)).is_err(), "{wrong}");
         }
     }
