@@ -2,6 +2,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::time::TimeValLike;
 
@@ -32,7 +33,7 @@ fn peak_since_exec() -> Option<u64> {
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }
 
-/// Raises the limit on open files as far as is allowed, and returns it.
+/// Raises the limit on open files as far as is allowed, makes room for them, and returns it.
 pub fn raise_file_limit() -> io::Result<u64> {
     // macOS reports no hard limit, yet may refuse more than this.
     const ALWAYS_ALLOWED: u64 = 10_240;
@@ -41,7 +42,16 @@ pub fn raise_file_limit() -> io::Result<u64> {
     let raised = [hard, ALWAYS_ALLOWED.min(hard)]
         .into_iter()
         .find(|&limit| limit > soft && setrlimit(Resource::RLIMIT_NOFILE, limit, hard).is_ok());
-    Ok(raised.unwrap_or(soft))
+    let limit = raised.unwrap_or(soft);
+    grow_descriptor_table(limit);
+    Ok(limit)
+}
+
+/// Linux doubles the table as it fills. In a process with threads, that stops the caller for tens
+/// of milliseconds, which an I/O thread would meet at its 64th connection, its 128th, and so on.
+fn grow_descriptor_table(limit: u64) {
+    let highest = limit.min(1 << 16) as i32 - 1;
+    _ = fcntl(io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(highest)).and_then(nix::unistd::close);
 }
 
 /// Whether `error` means that this machine is out of descriptors, ports or buffers.
@@ -67,4 +77,15 @@ pub fn signal_group(leader: u32, signal: i32) -> bool {
         nix::sys::signal::Signal::try_from(signal).ok(),
     )
     .is_ok()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    #[test]
+    fn the_table_of_descriptors_need_not_grow_during_a_run() {
+        let limit = super::raise_file_limit().unwrap();
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap();
+        assert!(size.trim().parse::<u64>().unwrap() >= limit.min(1 << 16));
+    }
 }

@@ -31,6 +31,8 @@ fn main() -> ExitCode {
     unsafe {
         std::env::set_var("FASTOKENS_BPE_THREADS", "1");
     }
+    // This is quickest while there is one thread. Preflight reports a failure.
+    _ = tokendyno_os::raise_file_limit();
     signals::survive_file_limit();
     let arguments = Vec::from_iter(std::env::args_os());
     // It is looked for by hand, since flags that cannot be parsed are a refusal too.
