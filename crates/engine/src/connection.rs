@@ -174,6 +174,8 @@ impl Connection {
 
     #[inline]
     fn read(&mut self, buffers: &mut ReadBuffers) -> io::Result<Step> {
+        // With hundreds of streams it has left the cache, and can return during the system call.
+        self.exchange.as_deref().into_iter().for_each(tokendyno_os::prefetch);
         let read = match self.link.read(buffers) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Step::Wait),
             Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(Step::Again),

@@ -13,7 +13,8 @@ mod process;
 use std::time::{Duration, Instant};
 
 pub use platform::{
-    Alarm, enable_receive_stamps, receive, thread_cpu_time, wake_promptly, yield_to_others,
+    Alarm, enable_receive_stamps, prefetch, receive, thread_cpu_time, wake_promptly,
+    yield_to_others,
 };
 pub use process::{
     ResourceUsage, free_bytes, is_exhaustion, raise_file_limit, resource_usage, signal_group,

@@ -59,6 +59,20 @@ pub fn yield_to_others() {
     }
 }
 
+/// Starts to load `value` into the CPU's cache, on x86-64.
+#[inline]
+pub fn prefetch<T>(value: &T) {
+    let start = std::ptr::from_ref(value).cast::<i8>();
+    for _line in (0..size_of::<T>()).step_by(64).map(|offset| start.wrapping_add(offset)) {
+        // SAFETY: it is a hint that reads nothing, and every x86-64 has the instruction.
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unsafe_code)]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line);
+        }
+    }
+}
+
 /// CPU time used by the calling thread.
 pub fn thread_cpu_time() -> Option<Duration> {
     nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok().map(Duration::from)

@@ -47,3 +47,6 @@ impl Alarm {
         Ok(())
     }
 }
+
+/// Does nothing here.
+pub fn prefetch<T>(_: &T) {}

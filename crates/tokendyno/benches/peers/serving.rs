@@ -48,7 +48,7 @@ pub fn memory(flags: &Flags, table: &mut Table) -> Result<()> {
 
 pub fn embeddings(flags: &Flags, table: &mut Table) -> Result<()> {
     let words = r#"--backend openai-embeddings --endpoint /v1/embeddings --dataset-name random --num-prompts 32000 --random-batch-size 32 --random-input-len 64 --max-concurrency 8 --extra-body {"dimensions":1024}"#;
-    let runs = turns(flags, (FLOOD, &flags.tokenizer[0]), words, (1000, 0))?;
+    let runs = turns(flags, (FLOOD, &flags.tokenizer[0]), words, (1000, 1))?;
     let measure = "CPU µs per request for 32 vectors of 1,024 floats";
     beside(table, measure, &runs, Observed::micros_per_request, 0.25);
     Ok(())

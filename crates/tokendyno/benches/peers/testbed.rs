@@ -40,8 +40,9 @@ impl Observed {
             / self.sent.iter().map(|reply| reply.chunks_sent_ns.len()).sum::<usize>() as f64
     }
 
+    /// Of the whole process, since vllm-bench makes its prompts before the first request.
     pub fn micros_per_request(&self) -> f64 {
-        (self.cpu_s - self.cpu_before_s) * 1e6 / self.sent.len() as f64
+        self.cpu_s * 1e6 / self.sent.len() as f64
     }
 
     /// The true p99 of TTFT and of ITL, in milliseconds.

@@ -83,7 +83,8 @@ pub fn images(flags: &Flags, table: &mut Table) -> Result<()> {
             json!({ "text": { "input_tokens": 64, "output_tokens": 100, "rate": 490 } });
         if has_uploads {
             classes["images"] = json!({
-                "input_tokens": 64, "output_tokens": 4, "rate": 20, "images": 1, "image_size": "2048x2048"
+                "input_tokens": 64, "output_tokens": 4, "rate": 20,
+                "images": { "count": 1, "sizes": ["2048x2048"] }
             });
         }
         testbed.plan_command(&json!({ "duration": "4s", "classes": classes }))

@@ -65,12 +65,14 @@ impl Screen {
         ) {
             signals::catch();
         }
+        // What one stage has freed would otherwise stay resident while the next one grows.
+        if matches!(event, Event::Check(_) | Event::Started { .. } | Event::LoadEnded) {
+            mimalloc::collect(true);
+        }
         match event {
             Event::Check(_) | Event::Request(_) => {}
             Event::Download(download) => (self.downloads)(download),
             Event::Started { plan, out } => {
-                // What preflight used would otherwise stay resident.
-                mimalloc::collect(true);
                 if std::mem::take(&mut self.terminal.announces) {
                     let mut plan = plan.clone();
                     plan.plan.stop.duration.take_if(|_| self.is_adaptive);

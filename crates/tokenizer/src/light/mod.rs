@@ -7,7 +7,7 @@ mod vocabulary;
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
 
 use base64::Engine as _;
 use rustc_hash::FxHashMap;
@@ -20,7 +20,7 @@ use crate::definition::{self, Definition, is_plain_byte_level_bpe};
 use crate::engine::Markers;
 use crate::stages::{Piece, Stages};
 
-const MAX_KNOWN: usize = 50_000;
+const MAX_KNOWN: usize = 14_000;
 const MAX_KNOWN_BYTES: usize = 64;
 
 /// The character that stands for each byte in a vocabulary.
@@ -44,6 +44,10 @@ pub(crate) struct Model {
     pub vocabulary: Vocabulary,
     /// Each pair's rank. Without any, a pair has the rank of the token that it makes.
     merges: FxHashMap<(u32, u32), u32>,
+    /// The token that each rank makes.
+    merged: Vec<u32>,
+    /// The id of each character of the alphabet, by its code.
+    byte_ids: OnceLock<Vec<Option<u32>>>,
     /// A piece that is a token is not merged up to it.
     takes_whole: bool,
     /// The rest of the file's `model`.
@@ -172,9 +176,18 @@ struct Symbol {
     start: usize,
     before: usize,
     after: usize,
+    /// Of its pair with the next one.
+    rank: Option<u32>,
 }
 
 impl Model {
+    fn byte_ids(&self) -> &[Option<u32>] {
+        self.byte_ids.get_or_init(|| {
+            let characters = '\0'..=ALPHABET.into_iter().fold('\0', char::max);
+            characters.map(|byte| self.vocabulary.id(byte.encode_utf8(&mut [0; 4]))).collect()
+        })
+    }
+
     /// The pair of the lowest rank is joined, the leftmost first, until none is left.
     fn merge(&self, piece: &str, ids: &mut Vec<u32>) {
         if self.takes_whole
@@ -183,7 +196,7 @@ impl Model {
             return ids.push(id);
         }
         // As in the reference, a byte that the vocabulary lacks is dropped.
-        let id_of = |byte: char| self.vocabulary.id(byte.encode_utf8(&mut [0; 4]));
+        let id_of = |byte: char| *self.byte_ids().get(byte as usize)?;
         let piece: Cow<str> = if piece.chars().all(|byte| id_of(byte).is_some()) {
             piece.into()
         } else {
@@ -198,36 +211,31 @@ impl Model {
             start,
             before: index.wrapping_sub(1),
             after: index + 1,
+            rank: None,
         }));
         let end = symbols.len() - 1;
-        let joined = |symbols: &[Symbol], left: usize| {
-            let (left, right) = symbols
-                .get(left)
-                .filter(|symbol| symbol.after < end)
-                .map(|symbol| (symbol, symbols[symbol.after]))?;
-            let listed = if self.merges.is_empty() {
-                None
-            } else {
-                Some(*self.merges.get(&(left.id, right.id))?)
-            };
-            let id = self.vocabulary.id(&piece[left.start..symbols[right.after].start])?;
-            Some((listed.unwrap_or(id), id))
+        let rank_pair = |symbols: &mut [Symbol], index: usize| {
+            let left = *symbols.get(index)?;
+            let right = symbols.get(left.after).filter(|_| left.after < end);
+            symbols[index].rank = right.and_then(|right| match self.merges.is_empty() {
+                true => self.vocabulary.id(&piece[left.start..symbols[right.after].start]),
+                false => self.merges.get(&(left.id, right.id)).copied(),
+            });
+            Some(Reverse((symbols[index].rank?, index)))
         };
-        let mut queue = BinaryHeap::from_iter(
-            (0..end).filter_map(|left| Some(Reverse((joined(&symbols, left)?.0, left)))),
-        );
+        let mut queue =
+            BinaryHeap::from_iter((0..end).filter_map(|at| rank_pair(&mut symbols, at)));
         while let Some(Reverse((rank, left))) = queue.pop() {
-            let Some((_, id)) = joined(&symbols, left).filter(|now| now.0 == rank) else {
+            if symbols[left].rank != Some(rank) {
                 continue;
-            };
-            let right = symbols[left].after;
-            let after = std::mem::replace(&mut symbols[right].after, usize::MAX);
+            }
+            let (right, id) =
+                (symbols[left].after, *self.merged.get(rank as usize).unwrap_or(&rank));
+            let after = symbols[right].after;
+            symbols[right].rank = None;
             (symbols[left].id, symbols[left].after, symbols[after].before) = (id, after, left);
-            queue.extend(
-                [symbols[left].before, left]
-                    .into_iter()
-                    .filter_map(|index| Some(Reverse((joined(&symbols, index)?.0, index)))),
-            );
+            let changed = [symbols[left].before, left];
+            queue.extend(changed.into_iter().filter_map(|at| rank_pair(&mut symbols, at)));
         }
         ids.extend(
             std::iter::successors(Some(0), |&index| Some(symbols[index].after))

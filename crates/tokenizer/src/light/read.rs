@@ -36,15 +36,17 @@ impl<'de> Visitor<'de> for Model {
         }
         self.takes_whole = self.settings.get("ignore_merges") == Some(&Value::Bool(true));
         self.merges.reserve(merges.bounds.len());
+        self.merged.reserve(merges.bounds.len());
         let mut start = 0;
         for (bounds, rank) in merges.bounds.into_iter().zip(0..) {
             let [cut, end] = bounds.map(|at| at as usize);
-            let [Some(left), Some(right), Some(_)] = [start..cut, cut..end, start..end]
+            let [Some(left), Some(right), Some(made)] = [start..cut, cut..end, start..end]
                 .map(|part| self.vocabulary.id(&merges.text[part]))
             else {
                 return Err(A::Error::custom("a merge has unknown tokens"));
             };
             self.merges.insert((left, right), rank);
+            self.merged.push(made);
             start = end;
         }
         Ok(self)
