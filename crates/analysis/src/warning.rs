@@ -48,7 +48,7 @@ pub enum WarningKind {
     RepeatedTraces,
     /// Requests exceeded the model's context length.
     ContextOverflow,
-    /// Scrapes failed, or the server's counters were reset.
+    /// Scrapes failed, the server's counters were reset, or they count other clients' requests.
     ServerMetrics,
     /// An open loop fell behind its schedule.
     Backlog,

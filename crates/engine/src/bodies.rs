@@ -69,7 +69,7 @@ pub(crate) struct Bodies<'a> {
     states: FxHashMap<RequestId, BodyState>,
     ahead_bytes: usize,
     building: usize,
-    /// A moving average over the small bodies.
+    /// A moving average over the small bodies, and all that the coordinator took for small.
     small_build_time: Duration,
     own_builds_left: u32,
     underway_bytes: Arc<AtomicUsize>,
@@ -131,7 +131,8 @@ impl<'a> Bodies<'a> {
 
     /// What fails here is left to a builder, which reports it.
     fn build_if_quick(&mut self, id: RequestId, bytes: usize) -> Option<Box<Built>> {
-        (bytes <= SMALL_BODY_BYTES && self.small_build_time <= QUICK_BUILD).then_some(())?;
+        let is_quick = bytes <= SMALL_BODY_BYTES && self.small_build_time <= QUICK_BUILD;
+        (is_quick && !self.requests.may_block()).then_some(())?;
         self.own_builds_left = self.own_builds_left.checked_sub(1)?;
         let built = catch_unwind(AssertUnwindSafe(|| build(self.requests, id))).ok()?.ok()?;
         self.note_time(&built);
@@ -139,9 +140,7 @@ impl<'a> Bodies<'a> {
     }
 
     fn note_time(&mut self, built: &Built) {
-        if built.bytes.body.len() <= SMALL_BODY_BYTES {
-            self.small_build_time = (7 * self.small_build_time + built.took) / 8;
-        }
+        self.small_build_time = (7 * self.small_build_time + built.took) / 8;
     }
 
     pub fn hold(&self, bytes: usize) -> HeldBytes {
@@ -193,7 +192,9 @@ impl<'a> Bodies<'a> {
         body: Box<Built>,
     ) -> Option<(ScheduledSend, Box<Built>)> {
         self.building -= 1;
-        self.note_time(&body);
+        if body.bytes.body.len() <= SMALL_BODY_BYTES {
+            self.note_time(&body);
+        }
         match self.states.get_mut(&id)? {
             BodyState::Hinted { built, .. } => {
                 *built = Some(body);

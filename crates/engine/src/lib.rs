@@ -36,9 +36,13 @@ pub type BuildError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Supplies the requests that the scheduler asks for.
 pub trait RequestSource: Sync {
-    /// Returns the request's record and its bytes. It runs on a builder thread, and the engine
-    /// fills in the concurrency slot.
+    /// Returns the request's record and its bytes. The engine fills in the concurrency slot.
     fn build(&self, id: RequestId) -> Result<(Request, HttpRequest), BuildError>;
+
+    /// Whether `build` may wait, as for a disk. Then only builder threads call it.
+    fn may_block(&self) -> bool {
+        false
+    }
 
     /// A cheap estimate of the body's size, which bounds the memory of bodies built ahead. `None`
     /// if the body cannot be built before the scheduler hands its request out.

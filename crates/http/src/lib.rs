@@ -49,19 +49,31 @@ fn direct(roots: Option<&[CertificateDer<'static>]>) -> ConfigBuilder<AgentScope
 
 /// The cause of a failed call, in words.
 fn explain(error: &ureq::Error) -> String {
+    match (error, tls_error(error)) {
+        (_, Some(rustls::Error::InvalidMessage(_))) => {
+            "it does not speak TLS, so its address may start with http://".into()
+        }
+        (_, Some(cause)) if cause.to_string().contains("CaUsedAsEndEntity") => {
+            "its certificate is marked as an authority's, which a server's must not be".into()
+        }
+        (ureq::Error::Protocol(cause), _) => {
+            format!("its reply is not HTTP/1.1 ({cause}), so its address may start with https://")
+        }
+        (ureq::Error::Io(cause), _) => cause.to_string(),
+        (other, _) => other.to_string(),
+    }
+}
+
+fn tls_error(error: &ureq::Error) -> Option<&rustls::Error> {
     match error {
-        ureq::Error::Io(cause) => cause.to_string(),
-        other => other.to_string(),
+        ureq::Error::Rustls(cause) => Some(cause),
+        ureq::Error::Io(cause) => cause.get_ref().and_then(|inner| inner.downcast_ref()),
+        _ => None,
     }
 }
 
 /// Whether a call failed on a certificate that we do not trust.
 fn is_untrusted(error: &ureq::Error) -> bool {
-    let tls = match error {
-        ureq::Error::Rustls(cause) => Some(cause),
-        ureq::Error::Io(cause) => cause.get_ref().and_then(|inner| inner.downcast_ref()),
-        _ => None,
-    };
     matches!(error, ureq::Error::Tls(_))
-        || matches!(tls, Some(rustls::Error::InvalidCertificate(_)))
+        || matches!(tls_error(error), Some(rustls::Error::InvalidCertificate(_)))
 }

@@ -35,7 +35,7 @@ pub enum Error {
     },
     /// The server's TLS certificate was not accepted.
     #[error(
-        "cannot trust {url}: {cause}; to trust your own authority, set SSL_CERT_FILE to its certificate"
+        "cannot trust {url}: {cause}; to trust your own authority, set SSL_CERT_FILE to its certificate, or else give --insecure"
     )]
     Untrusted {
         /// The server's base address.

@@ -37,8 +37,7 @@ const ALIASES: [(&str, &str); 7] = [
 ];
 
 /// Flags that people write as keys, and where their settings go.
-const MISPLACED: [(&str, &str); 6] = [
-    ("trace", "write workload: { kind: traces, source: { kind: file, path: FILE } }"),
+const MISPLACED: [(&str, &str); 5] = [
     ("prompts", "write workload: { kind: prompts, path: FILE }"),
     ("grace", "write stop: { grace: TIME }"),
     ("out", "a plan does not name its folder; give --out"),
@@ -73,7 +72,7 @@ impl Plan {
                 }
             }
             if let Some((key, advice)) =
-                MISPLACED[..2].iter().find(|(key, _)| class.contains_key(*key))
+                MISPLACED[..1].iter().find(|(key, _)| class.contains_key(*key))
             {
                 return Err(fault(key, advice));
             }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::json;
 use tokendyno_plan::scenario::Violation;
 use tokendyno_record::files::lock_folder;
@@ -60,6 +60,9 @@ pub fn run(context: &Context, mut spec: RunSpec, rank: &RankSpec) -> Result<Opti
     let controls = LoadControls { rendezvous: Some(&rendezvous), ..LoadControls::default() };
     let Measured { error, .. } = measure::measure(context, &spec, ready, controls)
         .inspect_err(|error| rendezvous.refuse(error))?;
+    if let Some(refusal) = rendezvous.refusal() {
+        bail!(refusal);
+    }
     error.iter().for_each(|error| context.report_error(error));
     if rendezvous.gather(Stage::Done).is_err() && is_first {
         std::thread::sleep(LAST_WAIT);

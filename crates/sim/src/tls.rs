@@ -19,11 +19,15 @@ pub(crate) fn acceptor(pem: &Path) -> Result<TlsAcceptor, crate::Error> {
 }
 
 fn config(pem: &Path) -> Result<ServerConfig, Box<dyn Error>> {
-    let chain = CertificateDer::pem_file_iter(pem)?.collect::<Result<_, _>>()?;
+    let chain = CertificateDer::pem_file_iter(pem)?.collect::<Result<Vec<_>, _>>()?;
+    if chain.is_empty() {
+        return Err("it has no certificate".into());
+    }
+    let key = PrivateKeyDer::from_pem_file(pem).map_err(|_| "it has no private key")?;
     #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     Ok(ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(chain, PrivateKeyDer::from_pem_file(pem)?)?)
+        .with_single_cert(chain, key)?)
 }

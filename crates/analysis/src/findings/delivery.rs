@@ -19,12 +19,8 @@ const FAILED_SHARE: f64 = 0.005;
 pub(super) fn front_end(run: &Evidence) -> Option<Finding> {
     let (_, outside_ms) =
         run.summary.time_split().into_iter().find(|(part, _)| part.is_outside())?;
-    let (request_ms, counts) = (run.request_ms()?, run.summary.requests);
-    // The two means must be of the same requests, which they are not if a server has no metrics or other clients.
-    let counted: f64 = run.summary.server.as_ref()?.time_ms.requests;
-    let is_of_the_same =
-        (0.8 * counts.succeeded as f64..=1.2 * counts.succeeded as f64 + 2.0).contains(&counted);
-    (is_of_the_same && outside_ms >= MIN_FRONT_END_MS.max(FRONT_END_SHARE * request_ms)).then(|| Finding {
+    let request_ms = run.request_ms()?;
+    (outside_ms >= MIN_FRONT_END_MS.max(FRONT_END_SHARE * request_ms)).then(|| Finding {
         kind: FindingKind::FrontEnd,
         message: format!(
             "{} of a request is spent outside the engine. The client measured {}, and the engine {}.",

@@ -48,12 +48,42 @@ impl Counts {
     }
 }
 
+/// How many of one class's replies could show whose text the server had read.
+#[derive(Default)]
+pub(super) struct CodeCoverage {
+    /// Only prompts with codes get probes.
+    has_codes: bool,
+    /// Tool calls and structured output have no place for a code.
+    has_form: bool,
+    pub finished: u64,
+    pub with_own_code: u64,
+}
+
+impl CodeCoverage {
+    fn add(&mut self, reply: &CheckedReply) {
+        match reply.purpose {
+            CheckPurpose::Load => {
+                self.has_form |= reply.has_whole_form.is_some();
+                self.finished += u64::from(!reply.is_unfinished);
+                self.with_own_code += u64::from(reply.has_own_code);
+            }
+            CheckPurpose::IdleProbe | CheckPurpose::Probe => self.has_codes = true,
+            _ => {}
+        }
+    }
+
+    pub fn is_poor(&self) -> bool {
+        self.has_codes && !self.has_form && 2 * self.with_own_code < self.finished
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Counter {
     by_purpose: [Counts; 6],
     by_second: BTreeMap<u64, ReplyGroup>,
     by_cached: BTreeMap<usize, ReplyGroup>,
     pub by_class: BTreeMap<String, ReplyGroup>,
+    pub coverage: BTreeMap<Option<String>, CodeCoverage>,
     pub examples: Vec<CheckedReply>,
     pub first_probe_error: Option<String>,
     /// The replies that had tools or a format, and those of them with a whole call or output.
@@ -71,6 +101,7 @@ impl Counter {
 
     /// The probes on the idle server must come first, as they do in the file.
     pub fn add(&mut self, mut reply: CheckedReply, misses_count: bool) {
+        self.coverage.entry(reply.class.clone()).or_default().add(&reply);
         let counts = &mut self.by_purpose[reply.purpose as usize];
         let kinds = || reply.faults.iter().map(|fault| fault.kind);
         let is_malformed = kinds().any(|kind| kind != FaultKind::Foreign && !kind.needs_baseline());

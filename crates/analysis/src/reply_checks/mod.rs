@@ -217,12 +217,18 @@ impl ReplyChecks {
             .as_ref()
             .map(|error| format!(" ({error})"))
             .unwrap_or_default();
+        let poor = counter.coverage.iter().filter(|(_, coverage)| coverage.is_poor());
+        let poorly_covered = Vec::from_iter(poor.map(|(class, coverage)| {
+            let owner = class.as_ref().map_or("the load".into(), |name| format!("class {name}"));
+            let (held, all) = (whole(coverage.with_own_code), replies(coverage.finished));
+            format!("only {held} of {owner}'s {all}")
+        }));
         let caveats = [
             (applies == Some(false)).then(|| {
                 format!("the check for missed codes is not applicable, since even the idle server named only {} of {}{error}", idle.right(), idle.sent)
             }),
-            (applies.is_some() && counter.with_form[0] == 0 && 2 * load.with_own_code < load.finished).then(|| {
-                format!("only {} of the load's {} held a code, so the others could not show another session's text", whole(load.with_own_code), replies(load.finished))
+            (!poorly_covered.is_empty()).then(|| {
+                format!("{} held a code, so the others could not show another session's text", poorly_covered.join(" and "))
             }),
             (!misses_count && missed > 0 && (repeated.right() > 0 || repeated.finished == 0)).then(|| {
                 format!("{} missed a code, and {} of {} were right when sent again to the idle server, which is too few to tell", counted(missed, "probe"), repeated.right(), repeated.finished)

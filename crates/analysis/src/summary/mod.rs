@@ -107,7 +107,13 @@ impl Summary {
         let (Some(server), Some(e2e)) = (&self.server, &self.latency_ms.e2e) else {
             return Vec::new();
         };
-        let EngineTime { queue, prefill, decode, e2e: in_server, .. } = server.time_ms;
+        let EngineTime { queue, prefill, decode, e2e: in_server, requests, .. } = server.time_ms;
+        // The two means must be of the same requests, which they are not if a server has no
+        // metrics or other clients.
+        let succeeded = self.requests.succeeded as f64;
+        if !(0.8 * succeeded..=1.2 * succeeded + 2.0).contains(&requests) {
+            return Vec::new();
+        }
         let mut parts = Vec::from_iter(queue.map(|time| (TimePart::Queue, time)));
         match (prefill.zip(decode), in_server) {
             (Some((prefill, decode)), _) => {

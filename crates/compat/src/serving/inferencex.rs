@@ -94,7 +94,7 @@ impl ToolFlags for Flags {
         let (shared, name) = (&self.shared, &self.dataset_name);
         ensure!(
             name == "random",
-            "--dataset-name {name} does not work in benchmark_serving.py either; write random, or use `tokendyno bench serve`"
+            "the dataset is {name}, which does not work in benchmark_serving.py either; give --dataset-name random, or use `tokendyno bench serve`"
         );
         ensure!(self.use_chat_template || !self.dsv4, "--dsv4 needs --use-chat-template");
         let range = Some(LengthRange::Below { ratio: self.random_range_ratio });

@@ -70,6 +70,10 @@ impl RequestSource for MixedRequests<'_> {
         Ok((self.numbered(id, request), bytes))
     }
 
+    fn may_block(&self) -> bool {
+        self.0[0].saved.is_some()
+    }
+
     fn approximate_bytes(&self, id: RequestId) -> Option<usize> {
         let (PlannedRequests { generator, .. }, id) = self.locate(id);
         let info = generator.info(id);

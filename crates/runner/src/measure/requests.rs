@@ -32,7 +32,7 @@ pub struct PlannedRequests<'a> {
     writer: RequestWriter<'a>,
     /// For the rows whose class has headers of its own.
     writers_of_rows: BTreeMap<&'a str, RequestWriter<'a>>,
-    saved: Option<&'a Mutex<LogWriter>>,
+    pub saved: Option<&'a Mutex<LogWriter>>,
     /// What the tokenizer adds to each text to embed, or to each pair to rank.
     special_tokens: Option<u32>,
 }

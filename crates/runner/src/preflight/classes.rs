@@ -15,13 +15,14 @@ use crate::spec::RunSpec;
 
 fn secrets_of(plan: &Plan, class: &str, shared: &Secrets) -> Result<Secrets> {
     let lines = plan.classes[class].header_lines(|name| std::env::var(name).ok());
-    lines.and_then(|lines| shared.with_headers(&lines)).with_context(|| format!("class {class}"))
+    Ok(lines.and_then(|lines| shared.with_headers(&lines))?)
 }
 
 /// For each class that has no load of its own, and has headers.
 pub(super) fn secrets_of_rows(plan: &Plan, shared: &Secrets) -> Result<Vec<(String, Secrets)>> {
     let with_headers = plan.classes.iter().filter(|(_, class)| !class.headers.is_empty());
-    with_headers.map(|(name, _)| Ok((name.clone(), secrets_of(plan, name, shared)?))).collect()
+    let of = |name| secrets_of(plan, name, shared).with_context(|| format!("class {name}"));
+    with_headers.map(|(name, _)| Ok((name.clone(), of(name)?))).collect()
 }
 
 /// Lists the classes that rows name. One that the plan lists and no row names would have its SLO go untested.

@@ -181,20 +181,8 @@ impl Rendezvous {
         loop {
             {
                 let roster = &mut *self.roster();
-                if let Some((rank, refusal)) = roster
-                    .peers
-                    .iter()
-                    .find_map(|(rank, peer)| Some((rank, peer.state.refusal.as_ref()?)))
-                    .filter(|_| roster.local.stage <= Stage::Checked)
-                {
-                    bail!(
-                        "{}",
-                        if *rank == 0 {
-                            refusal.clone()
-                        } else {
-                            format!("rank {rank}: {refusal}")
-                        }
-                    );
+                if let Some(refusal) = roster.refusal() {
+                    bail!(refusal);
                 }
                 if roster.has_left_out(self.shard.rank) {
                     bail!("rank 0 went on without rank {}; raise --rank-timeout", self.shard.rank);
@@ -298,7 +286,8 @@ impl Rendezvous {
         std::iter::once(own).chain(others).collect()
     }
 
-    /// Waits for the start of the measurement. False if the others began without this rank.
+    /// Waits for the start of the measurement. False if a rank has refused, or the others began
+    /// without this one.
     pub fn start_together(&self) -> bool {
         // Should rank 0 be gone, this rank's share is still worth measuring.
         let Err(error) = self.gather(Stage::Warm).and_then(|_| self.leave(Stage::Warm)) else {
@@ -306,8 +295,20 @@ impl Rendezvous {
         };
         // After a pause of this process, what it last heard is stale.
         self.exchange();
+        let refusal = self.roster().refusal();
+        if refusal.is_some() {
+            // The other ranks read only rank 0's file.
+            self.update(|state| state.refusal = refusal);
+            self.exchange();
+            return false;
+        }
         self.context.warn(format!("{error:#}"));
         !self.roster().has_left_out(self.shard.rank)
+    }
+
+    /// Why the ranks did not start, if one of them could not.
+    pub fn refusal(&self) -> Option<String> {
+        self.roster().refusal()
     }
 
     /// Every rank began to measure after the last release, and before rank 0 heard that it had.
@@ -334,6 +335,18 @@ impl Rendezvous {
 }
 
 impl Roster {
+    /// Another rank's counts only until the measurement begins, and unless that rank is left out.
+    fn refusal(&self) -> Option<String> {
+        let heeded = |rank| self.local.stage <= Stage::Warm && !self.local.lost.contains(rank);
+        let mut peers = self.peers.iter().filter(|(rank, _)| heeded(*rank));
+        self.local.refusal.clone().or_else(|| {
+            peers.find_map(|(rank, peer)| {
+                let refusal = peer.state.refusal.as_ref()?;
+                Some(if *rank == 0 { refusal.clone() } else { format!("rank {rank}: {refusal}") })
+            })
+        })
+    }
+
     fn has_left_out(&self, rank: u32) -> bool {
         self.peers.get(&0).is_some_and(|peer| peer.state.lost.contains(&rank))
     }

@@ -136,6 +136,18 @@ fn rows_name_their_class_and_an_slo_that_no_row_tests_is_refused() {
 }
 
 #[test]
+fn a_plan_or_a_class_names_its_trace_by_a_short_key() {
+    let sim = Sim::start("--mode flood");
+    let row = |at| json!({ "timestamp": at, "input_length": 20, "output_length": 2 });
+    let (folder, _) = file_of("log.jsonl", lines([0, 10, 20].map(row)));
+    for plan in ["trace: log.jsonl\nrequests: 3", "classes: { logged: { trace: log.jsonl } }"] {
+        let path = folder.path().join("plan.yaml");
+        std::fs::write(&path, plan).unwrap();
+        assert_eq!(Run::of(sim.run_command("").arg(path)).summary()["tokens"]["output_total"], 6);
+    }
+}
+
+#[test]
 fn weights_share_the_requests_among_the_models() {
     let server = StandIn::start(|_| chat_stream(2));
     let unprobed = "--no-preflight --tokenizer builtin --no-server-metrics --input-tokens 8";

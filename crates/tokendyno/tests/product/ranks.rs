@@ -119,6 +119,23 @@ fn what_one_rank_refuses_stops_all_before_any_load() {
 }
 
 #[test]
+fn a_rank_that_cannot_write_its_records_stops_all_before_any_load() {
+    let sim = Sim::start("--mode flood");
+    for blocked in [0, 1] {
+        let out = TempDir::new().unwrap();
+        std::fs::create_dir_all(out.path().join(format!("ranks/{blocked}/records.jsonl/x")))
+            .unwrap();
+        let flags = "--ranks 3 --concurrency 3 --requests 9 --overwrite";
+        let printed = [0, 1, 2].map(|rank| start(&sim, out.path(), rank, flags)).map(end);
+        for rank in &printed {
+            assert_eq!(rank.code, Some(2), "{printed:#?}");
+            assert_mentions(&rank.stderr, &[&format!("ranks/{blocked}")]);
+        }
+        assert!(!text(&out.path().join("ranks/2/records.jsonl")).contains("sent_ns"));
+    }
+}
+
+#[test]
 fn a_rank_that_missed_the_start_does_not_measure_later() {
     let (sim, out) = (Sim::start("--ttft 5ms --itl 1ms"), TempDir::new().unwrap());
     let flags = "--ranks 2 --rank-timeout 5 --warmup-duration 4 --duration 2 --concurrency 2 --output-tokens 4";

@@ -246,6 +246,22 @@ fn a_bad_schema_and_a_workload_without_room_are_refused() {
 }
 
 #[test]
+fn a_class_whose_replies_hold_no_code_is_named_whatever_runs_beside_it() {
+    let sim = Sim::start("--mode flood");
+    let caveats = |classes: &str| {
+        let plan = format!("duration: 0.5s\nisl: 400\nclasses: {{ {classes} }}");
+        let (_folder, path) = file_of("plan.yaml", plan);
+        Run::of(sim.run_command("").arg(path)).summary()["verdict"]["caveats"].to_string()
+    };
+    let short = "short: { osl: 1, rate: 50, check_replies: true }";
+    let beside_tools =
+        caveats(&format!("{short}, tools: {{ osl: 300, rate: 50, tool_calls: true }}"));
+    assert_mentions(&beside_tools, &["only 0 of class short's"]);
+    let long = "long: { osl: 40, rate: 50, check_replies: true }";
+    assert_eq!(caveats(&format!("{long}, unchecked: {{ osl: 4, rate: 400 }}")), "[]");
+}
+
+#[test]
 fn one_class_can_be_checked_and_its_codes_are_sought_in_the_others() {
     let plan = "duration: 0.5s\nisl: 200\nosl: 30\nclasses:\n  open: { rate: 200 }\n  secret: { rate: 50, check_replies: true }";
     let (_folder, path) = file_of("plan.yaml", plan);

@@ -4,6 +4,7 @@ mod drain;
 mod keys;
 mod labels;
 
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -11,7 +12,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use serde_json::{Value, json};
 
 use crate::stand_in::{self, StandIn};
-use crate::support::{Run, Sim, assert_mentions, tokendyno};
+use crate::support::{
+    Run, Running, Sim, assert_mentions, text, tokendyno, wait_for, warning_kinds,
+};
 
 /// Gives each page in turn, and then the last one for ever. An empty page is an error.
 fn endpoint(path: &'static str, pages: Vec<String>) -> StandIn {
@@ -168,4 +171,20 @@ fn the_servers_own_page_is_scraped_unless_that_is_turned_off() {
     let sim = Sim::start("--mode flood");
     assert_eq!(sim.run("--requests 2").summary()["server"]["endpoints"], 1);
     assert_eq!(sim.run("--requests 2 --no-server-metrics").summary()["server"], Value::Null);
+}
+
+#[test]
+fn metrics_that_count_another_clients_requests_give_a_warning_and_no_split() {
+    let sim = Sim::start("--ttft 5ms --itl 5ms");
+    let measure = || sim.run("--requests 4 --concurrency 1 --output-tokens 60");
+    let has_split = |run: &Run| text(&run.path().join("report.html")).contains("time went");
+    let alone = measure();
+    assert!(has_split(&alone) && !warning_kinds(&alone.summary()).contains(&"server_metrics"));
+
+    let out = tempfile::TempDir::new().unwrap();
+    let mut other = sim.run_command("--duration 60s --concurrency 8 --output-tokens 1 --out");
+    let _other = Running(other.arg(out.path()).stderr(Stdio::null()).spawn().unwrap());
+    wait_for(|| out.path().join("records.jsonl").metadata().is_ok_and(|file| file.len() > 0));
+    let beside = measure();
+    assert!(!has_split(&beside) && warning_kinds(&beside.summary()).contains(&"server_metrics"));
 }

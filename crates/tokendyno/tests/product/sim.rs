@@ -88,10 +88,19 @@ fn it_serves_https_from_one_pem_file() {
     let flags = format!("--mode flood --tls {}", pem.path().display());
     std::fs::write(&pem, made.cert.pem()).unwrap();
     let without_key = finish(&mut tokendyno(&format!("sim --port 0 {flags}")));
-    assert_mentions(&without_key.stderr, &["for --tls", "its private key"]);
+    assert_mentions(&without_key.stderr, &["for --tls", "no private key"]);
     std::fs::write(&pem, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
     let sim = Sim::start(&flags);
     assert!(sim.url.starts_with("https://"));
     let run = Run::of(sim.run_command("--requests 3").env("SSL_CERT_FILE", pem.path()));
     assert_eq!(run.summary()["requests"]["succeeded"], 3);
+
+    let plain = Sim::start("--mode flood");
+    for (url, hint) in [
+        (sim.url.replace("https", "http"), "start with https://"),
+        (plain.url.replace("http", "https"), "start with http://"),
+    ] {
+        let run = Run::of(&mut tokendyno(&format!("run --url {url} --tokenizer builtin")));
+        assert_mentions(run.refusal(), &[hint]);
+    }
 }
