@@ -115,6 +115,8 @@ pub fn summarize(run: &RunDirectory) -> Result<Summary, tokendyno_record::Error>
             &mut summary.warnings,
             &mut summary.details,
         )?;
+        let issued = summary.requests.issued;
+        summary.warnings.extend(summary.server.as_ref().and_then(|all| all.other_clients(issued)));
     }
     if let Some(ranks) = &plan.ranks {
         ranks::check_ranks(run, ranks, &plan.salt, &mut summary)?;

@@ -51,6 +51,20 @@ pub struct ServerFigures {
     pub time_ms: EngineTime,
 }
 
+impl ServerFigures {
+    /// A warning if they are of far more requests than the run has `issued`.
+    pub(crate) fn other_clients(&self, issued: u64) -> Option<Warning> {
+        let counted = self.time_ms.requests;
+        // The margin is for the probes of --check-replies.
+        (counted > 1.5 * issued as f64 + 50.0).then(|| Warning {
+            is_routine: false,
+            kind: WarningKind::ServerMetrics,
+            message: format!("The server's metrics count {counted:.0} requests, and this run sent {issued}."),
+            remedy: "Stop the server's other clients, unless each request passes two servers, as with separate prefill.".into(),
+        })
+    }
+}
+
 /// Mean times in milliseconds, as the server measured them for the requests that ended.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct EngineTime {

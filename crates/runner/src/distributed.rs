@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -61,6 +62,7 @@ pub fn run(context: &Context, mut spec: RunSpec, rank: &RankSpec) -> Result<Opti
     let Measured { error, .. } = measure::measure(context, &spec, ready, controls)
         .inspect_err(|error| rendezvous.refuse(error))?;
     if let Some(refusal) = rendezvous.refusal() {
+        context.has_sent_load.store(false, Relaxed);
         bail!(refusal);
     }
     error.iter().for_each(|error| context.report_error(error));

@@ -235,16 +235,6 @@ fn check_server(
     plan: &StoredPlan,
     warnings: &mut Warnings,
 ) {
-    let issued = summary.requests.issued;
-    let counted = summary.server.as_ref().map_or(0.0, |server| server.time_ms.requests);
-    // The margin is for the probes of --check-replies.
-    if counted > 1.5 * issued as f64 + 50.0 {
-        warnings.add(
-            WarningKind::ServerMetrics,
-            format!("The server's metrics count {counted:.0} requests, and this run sent {issued}."),
-            "Stop the server's other clients, unless each request passes two servers, as with separate prefill.",
-        );
-    }
     if summary.requests.overflowed > 0 {
         warnings.add(
             WarningKind::ContextOverflow,

@@ -140,9 +140,13 @@ impl Monitor<'_> {
         let mut next_warning = Instant::now();
         loop {
             thread::park_timeout(WRITE_INTERVAL);
-            // One more than is there, to hear whether the engine has finished.
             let mut is_over = false;
-            for received in (0..=records.len()).map(|_| records.try_recv()) {
+            // One more than is there, to hear whether the engine has finished.
+            let arrivals = (0..=records.len()).map(|_| records.try_recv());
+            // A killed run's records count only beside its start.
+            let start = self.state.start.get().map(|&(start, _)| start);
+            start.map_or(Ok(()), |start| self.write_start(start))?;
+            for received in arrivals {
                 match received {
                     Ok(mut record) => {
                         self.state
@@ -157,8 +161,7 @@ impl Monitor<'_> {
                 }
             }
             self.recorder.writer.flush()?;
-            if let Some(&(start, _)) = self.state.start.get() {
-                self.write_start(start)?;
+            if let Some(start) = start {
                 self.ask_rules(start.elapsed());
                 let totals = &self.progress(start.elapsed());
                 self.context.emit(Event::Progress { totals, recent: &self.recorder.rolling });
