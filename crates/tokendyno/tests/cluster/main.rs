@@ -82,7 +82,7 @@ duration: 3s
 check_replies: true
 classes:
   chat: { input_tokens: 200, output_tokens: 30, rate: 30, slo: 'ttft:p50:2s' }
-  photos: { input_tokens: 200, output_tokens: 30, concurrency: 2, images: 1, image_size: 64x64 }
+  photos: { input_tokens: 200, output_tokens: 30, concurrency: 2, images: { count: 1, sizes: [64x64] } }
 ";
 
 /// Runs a plan under `srun`, and returns its exit code and summary.
