@@ -131,7 +131,9 @@ fn a_rank_that_cannot_write_its_records_stops_all_before_any_load() {
             assert_eq!(rank.code, Some(2), "{printed:#?}");
             assert_mentions(&rank.stderr, &[&format!("ranks/{blocked}")]);
         }
-        assert!(!text(&out.path().join("ranks/2/records.jsonl")).contains("sent_ns"));
+        // A rank that hears of it early enough never creates its file.
+        let records = std::fs::read_to_string(out.path().join("ranks/2/records.jsonl"));
+        assert!(!records.is_ok_and(|records| records.contains("sent_ns")));
     }
 }
 
