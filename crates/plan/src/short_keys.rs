@@ -38,12 +38,13 @@ const ALIASES: [(&str, &str); 7] = [
 
 /// Flags that people write as keys, and where their settings go.
 const MISPLACED: [(&str, &str); 5] = [
-    ("prompts", "write workload: { kind: prompts, path: FILE }"),
+    ("prompts", PROMPTS_ADVICE),
     ("grace", "write stop: { grace: TIME }"),
     ("out", "a plan does not name its folder; give --out"),
     ("api_key", "a plan holds no secret; give --api-key"),
     ("header", "a plan holds no header's value; give --header"),
 ];
+const PROMPTS_ADVICE: &str = "write workload: { kind: prompts, path: FILE }";
 
 impl Plan {
     /// Moves the short keys of a plan into their sections. `written` stands in `file` under `parents`.
@@ -71,10 +72,8 @@ impl Plan {
                     return Err(fault("model", "models is also given; keep one of them"));
                 }
             }
-            if let Some((key, advice)) =
-                MISPLACED[..1].iter().find(|(key, _)| class.contains_key(*key))
-            {
-                return Err(fault(key, advice));
+            if class.contains_key("prompts") {
+                return Err(fault("prompts", PROMPTS_ADVICE));
             }
             expand(class, &schemars::schema_for!(Class), class_keys(), &fault)?;
         }

@@ -295,7 +295,7 @@ impl Rendezvous {
         };
         // After a pause of this process, what it last heard is stale.
         self.exchange();
-        let refusal = self.roster().refusal();
+        let refusal = self.refusal();
         if refusal.is_some() {
             // The other ranks read only rank 0's file.
             self.update(|state| state.refusal = refusal);
