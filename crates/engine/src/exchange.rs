@@ -135,13 +135,15 @@ impl Exchange {
     /// Writes the next slice of the request.
     pub fn write(&mut self, link: &mut Link) -> io::Result<()> {
         let HttpRequest { head, body } = &self.job.bytes;
-        let total = head.len() + body.len();
+        let (head_bytes, total) = (head.len(), head.len() + body.len());
         self.sent.get_or_insert_with(Instant::now);
         if self.bytes_taken < total {
             let body = &body[self.bytes_taken.saturating_sub(head.len())..];
             let body = &body[..body.len().min(WRITE_SLICE_BYTES)];
             let head = &head[self.bytes_taken.min(head.len())..];
             self.bytes_taken += link.write(&[IoSlice::new(head), IoSlice::new(body)])?;
+            self.transport.writes += 1;
+            self.transport.sent_bytes = self.bytes_taken.saturating_sub(head_bytes) as u32;
         }
         self.last_activity = Instant::now();
         link.flush()?;
@@ -200,8 +202,9 @@ impl Exchange {
             answered_ns: self.answered.map(since_start),
             ended_ns: since_start(ended),
         };
+        let transport = Transport { received_bytes: self.reply.body_bytes(), ..self.transport };
         let (reply, outcome) = self.reply.finish(cut_off);
-        let record = Record { request, times, outcome, reply, transport: self.transport };
+        let record = Record { request, times, outcome, reply, transport };
         Ended { id, record, released: released.max(due) - run_start }
     }
 }

@@ -184,6 +184,11 @@ fn megabyte_bodies_arrive_whole_on_one_connection_and_never_early() {
     assert_eq!(causes(&records), [None; 3]);
     let connected = records.iter().map(|record| record.transport.connect_ns.is_some());
     assert_eq!(connected.collect::<Vec<_>>(), [true, false, false]);
+    for Record { transport, .. } in &records {
+        let reply_bytes = (TOKEN.len() + DONE.len()) as u32;
+        assert_eq!((transport.sent_bytes, transport.received_bytes), (9 << 20, reply_bytes));
+        assert!(transport.writes >= 9 * 8, "a write takes at most 128 KiB");
+    }
     for [earlier, later] in records.array_windows() {
         assert!(later.times.due_ns >= earlier.times.ended_ns + PAUSE.as_nanos() as u64);
         assert!(later.times.sent_ns.unwrap() >= later.times.due_ns);

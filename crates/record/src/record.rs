@@ -345,6 +345,15 @@ pub struct Transport {
     /// A kept-alive connection closed before any reply, so the request went again on a new one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resent: bool,
+    /// The number of writes in which the request was sent.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub writes: u32,
+    /// How much of the request's body was sent.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sent_bytes: u32,
+    /// How much of the reply's body came, without HTTP's framing.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub received_bytes: u32,
     /// The number of socket reads that brought its reply.
     pub reads: u32,
     /// How long those reads came after their bytes.

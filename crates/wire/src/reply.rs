@@ -37,6 +37,7 @@ pub struct ReplyDecoder {
     body: Body,
     generation: Generation,
     received_bytes: u64,
+    body_bytes: u32,
     last_read_ns: u64,
     /// 0 if the request has none.
     max_tokens: u32,
@@ -94,6 +95,11 @@ impl ReplyDecoder {
         self.generation.last_token_ns()
     }
 
+    /// The size of the body so far, without HTTP's framing.
+    pub fn body_bytes(&self) -> u32 {
+        self.body_bytes
+    }
+
     /// Whether the server marks the end of this reply by closing the connection.
     pub fn ends_at_close(&self) -> bool {
         self.response.ends_at_close()
@@ -147,7 +153,10 @@ impl ReplyDecoder {
         }
         while let Some(part) = self.response.next(bytes)? {
             match part {
-                Part::Body(bytes) => self.on_body(bytes, at_ns)?,
+                Part::Body(bytes) => {
+                    self.body_bytes += bytes.len() as u32;
+                    self.on_body(bytes, at_ns)?
+                }
                 Part::Head(head) => {
                     let head = self.head.insert(head);
                     if head.status >= 300 {
