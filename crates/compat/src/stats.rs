@@ -14,6 +14,10 @@ impl Sorted {
         self.0.len()
     }
 
+    pub fn get(&self, index: usize) -> Option<f64> {
+        self.0.get(index).copied()
+    }
+
     pub fn sum(&self) -> f64 {
         self.0.iter().sum()
     }

@@ -58,6 +58,7 @@ pub struct Artifacts {
     pub(super) server_formats: Vec<ServerFormat>,
     /// The name under which a hub's dataset was asked for.
     pub(super) hub_loader: Option<String>,
+    pub(super) command_line: String,
 }
 
 /// A run whose measurement began, and where its files go.
@@ -73,7 +74,10 @@ pub(super) struct ExportContext<'a> {
 }
 
 impl Artifacts {
-    pub(super) fn new(Flags { output, .. }: &Flags, hub_loader: Option<String>) -> Result<Self> {
+    pub(super) fn new(
+        Flags { output, command_line, .. }: &Flags,
+        hub_loader: Option<String>,
+    ) -> Result<Self> {
         let prefix = output.profile_export_prefix.as_deref().map(|given| {
             let stems = NAMES.iter().filter_map(|(_, suffix)| given.strip_suffix((*suffix)?));
             stems.min_by_key(|stem| stem.len()).unwrap_or(given).to_owned()
@@ -101,6 +105,7 @@ impl Artifacts {
             slice,
             server_formats,
             hub_loader,
+            command_line: command_line.clone(),
         })
     }
 

@@ -1,232 +1,98 @@
-//! aiperf's figures over many requests: a phase, or a slice of one.
+//! One figure of aiperf's files, in each of the forms that it can have.
 
 use serde_json::{Map, Value, json};
-use tokendyno_analysis::Samples;
-use tokendyno_record::Record;
 
 use super::PERCENTILES;
-use super::metrics::{INTER_CHUNK, METRICS, Metric, RequestValues, Unit};
+use super::metrics::{Metric, Unit};
 use crate::stats::Sorted;
 
-/// Each total's name and label, and the metric that it sums.
-const TOTALS: [(&str, &str, &str); 9] = [
-    ("total_isl", "Total Input Sequence Length", "input_sequence_length"),
-    ("total_osl", "Total Output Sequence Length", "output_sequence_length"),
-    ("total_output_tokens", "Total Output Tokens", "output_token_count"),
-    ("total_reasoning_tokens", "Total Reasoning Tokens", "reasoning_token_count"),
-    ("total_usage_prompt_tokens", "Total Usage Prompt Tokens", "usage_prompt_tokens"),
-    ("total_usage_completion_tokens", "Total Usage Completion Tokens", "usage_completion_tokens"),
-    ("total_usage_total_tokens", "Total Usage Total Tokens", "usage_total_tokens"),
-    (
-        "total_usage_prompt_cache_read_tokens",
-        "Total Usage Prompt Cache Read Tokens",
-        "usage_prompt_cache_read_tokens",
-    ),
-    ("total_usage_reasoning_tokens", "Total Usage Reasoning Tokens", "usage_reasoning_tokens"),
-];
-
 pub struct Figure {
-    pub name: &'static str,
-    pub label: &'static str,
+    pub name: String,
+    pub label: String,
     pub unit: Unit,
-    /// `avg` first. A distribution has `p50`.
+    /// In aiperf's order.
     pub stats: Vec<(String, f64)>,
 }
 
 impl Figure {
+    /// Statistics that are not finite are left out.
+    pub fn new(
+        [name, label]: [&str; 2],
+        unit: Unit,
+        stats: impl IntoIterator<Item = (impl Into<String>, f64)>,
+    ) -> Self {
+        let finite = stats.into_iter().filter(|(_, value)| value.is_finite());
+        let stats = finite.map(|(stat, value)| (stat.into(), value)).collect();
+        Self { name: name.into(), label: label.into(), unit, stats }
+    }
+
+    pub fn scalar(name: &str, label: &str, unit: Unit, value: Option<f64>) -> Option<Self> {
+        let value = value.filter(|value| value.is_finite())?;
+        Some(Self::new([name, label], unit, [("avg", value)]))
+    }
+
+    pub fn distribution(
+        metric: &Metric,
+        totals: [f64; 3],
+        percentile: impl FnMut(f64) -> f64,
+    ) -> Self {
+        Self::new([metric.name, metric.label], metric.unit, statistics(totals, percentile))
+    }
+
+    pub fn of_values(metric: &Metric, all: &Sorted) -> Self {
+        let totals = [all.count() as f64, all.sum(), all.deviation(0)];
+        Self::distribution(metric, totals, |percent| all.percentile(percent))
+    }
+
+    /// The distribution in which each failed request took for ever. Percentiles go by the nearest
+    /// rank.
+    pub fn error_adjusted(metric: &Metric, successes: &Sorted, errors: u64) -> Self {
+        let count = successes.count() as f64 + errors as f64;
+        let stats = statistics([count, f64::INFINITY, f64::INFINITY], |percent| {
+            let index = (percent / 100.0 * (count - 1.0)).round_ties_even();
+            successes.get(index as usize).unwrap_or(f64::INFINITY)
+        });
+        let names = [format!("adj_{}", metric.name), format!("{} (error-adjusted)", metric.label)];
+        Self::new(names.each_ref().map(String::as_str), metric.unit, stats)
+    }
+
     pub fn stat(&self, name: &str) -> Option<f64> {
         self.stats.iter().find(|(stat, _)| stat == name).map(|(_, value)| *value)
     }
 
-    fn scalar(
-        name: &'static str,
-        label: &'static str,
-        unit: Unit,
-        value: Option<f64>,
-    ) -> Option<Self> {
-        Some(Self {
-            name,
-            label,
-            unit,
-            stats: vec![("avg".into(), value.filter(|value| value.is_finite())?)],
-        })
+    pub fn is_distribution(&self) -> bool {
+        self.stat("min").is_some()
     }
+}
 
-    fn distribution(
-        metric: &Metric,
-        [count, sum, deviation]: [f64; 3],
-        mut percentile: impl FnMut(f64) -> f64,
-    ) -> Self {
-        let mut stats = vec![("avg".to_owned(), sum / count)];
-        stats
-            .extend(PERCENTILES.map(|percent| (format!("p{percent}"), percentile(percent.into()))));
-        let rest = [
-            ("min", percentile(0.0)),
-            ("max", percentile(100.0)),
-            ("std", deviation),
-            ("count", count),
-            ("sum", sum),
-        ];
-        stats.extend(rest.map(|(name, value)| (name.into(), value)));
-        Self { name: metric.name, label: metric.label, unit: metric.unit, stats }
-    }
+fn statistics(
+    [count, sum, deviation]: [f64; 3],
+    mut percentile: impl FnMut(f64) -> f64,
+) -> Vec<(String, f64)> {
+    let mut stats = vec![("avg".to_owned(), sum / count)];
+    stats.extend(PERCENTILES.map(|percent| (format!("p{percent}"), percentile(percent.into()))));
+    let rest = [
+        ("min", percentile(0.0)),
+        ("max", percentile(100.0)),
+        ("std", deviation),
+        ("count", count),
+        ("sum", sum),
+    ];
+    stats.extend(rest.map(|(name, value)| (name.into(), value)));
+    stats
 }
 
 pub fn to_json(figures: &[Figure]) -> Map<String, Value> {
     let entry = |figure: &Figure| {
         let is_integer =
-            |stat: &str| stat == "count" || (stat == "sum" && figure.stat("p50").is_none());
+            |stat: &str| stat == "count" || (stat == "sum" && !figure.is_distribution());
         let stats = figure.stats.iter().map(|(stat, value)| {
             (stat.clone(), if is_integer(stat) { json!(*value as u64) } else { json!(value) })
         });
         (
-            figure.name.into(),
+            figure.name.clone(),
             [("unit".into(), figure.unit.name().into())].into_iter().chain(stats).collect(),
         )
     };
     figures.iter().map(entry).collect()
-}
-
-/// The values of each of `METRICS`, in its order.
-struct Columns([Vec<f64>; METRICS.len()]);
-
-impl Default for Columns {
-    fn default() -> Self {
-        Self(std::array::from_fn(|_| Vec::new()))
-    }
-}
-
-#[derive(Default)]
-pub struct Aggregate {
-    columns: Columns,
-    gaps_ns: Samples,
-    seconds_per_token: Vec<f64>,
-    successes: u64,
-    pub errors: u64,
-    pub overflows: u64,
-    mismatches: Option<u64>,
-    discrepancies: Option<u64>,
-    good: Option<u64>,
-    hit_blocks: u64,
-    total_blocks: u64,
-    /// The first send and the last output of a success.
-    span_ns: Option<(u64, u64)>,
-}
-
-impl Aggregate {
-    pub fn add_success(&mut self, record: &Record, values: &RequestValues) {
-        self.successes += 1;
-        self.columns
-            .0
-            .iter_mut()
-            .zip(&METRICS)
-            .for_each(|(column, metric)| column.extend(metric.of(values)));
-        values.gaps_ns.iter().for_each(|&gap| self.gaps_ns.add(gap));
-        self.seconds_per_token.extend(values.seconds_per_output_token());
-        if let Some(is_good) = values.is_good() {
-            *self.good.get_or_insert(0) += u64::from(is_good);
-        }
-        if let Some(misses) = values.has_osl_mismatch() {
-            *self.mismatches.get_or_insert(0) += u64::from(misses);
-        }
-        if let Some(differs) = values.has_usage_discrepancy() {
-            *self.discrepancies.get_or_insert(0) += u64::from(differs);
-        }
-        if let Some(trace) = &record.request.trace {
-            self.hit_blocks += u64::from(trace.hit_blocks);
-            self.total_blocks += u64::from(trace.total_blocks);
-        }
-        let start = record.times.sent_ns.unwrap_or(record.times.due_ns);
-        let end =
-            start + (self.column("request_latency").last().unwrap_or(&0.0) * 1e6).round() as u64;
-        self.span_ns = Some(
-            self.span_ns.map_or((start, end), |(first, last)| (first.min(start), last.max(end))),
-        );
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.successes + self.errors + self.overflows == 0
-    }
-
-    fn column(&self, name: &str) -> &[f64] {
-        &self.columns.0[METRICS
-            .iter()
-            .position(|metric| metric.name == name)
-            .expect("the name is in the table")]
-    }
-
-    fn sum(&self, name: &str) -> Option<f64> {
-        self.column(name).iter().copied().reduce(|sum, value| sum + value)
-    }
-
-    /// Rates are over `window_s`, or else over the requests' own span.
-    pub fn figures(mut self, window_s: Option<f64>) -> Vec<Figure> {
-        let mut figures = self.scalars(window_s);
-        for (metric, column) in METRICS.iter().zip(self.columns.0) {
-            figures.extend(Sorted::new(column).map(|all| {
-                Figure::distribution(
-                    metric,
-                    [all.count() as f64, all.sum(), all.deviation(0)],
-                    |percent| all.percentile(percent),
-                )
-            }));
-        }
-        let gaps = &mut self.gaps_ns;
-        if gaps.count() > 0 {
-            let totals = [gaps.count() as f64, gaps.sum() as f64 / 1e6, gaps.deviation() / 1e6];
-            figures.push(Figure::distribution(&INTER_CHUNK, totals, |percent| {
-                gaps.quantile(percent / 100.0) / 1e6
-            }));
-        }
-        figures
-    }
-
-    #[rustfmt::skip]
-    fn scalars(&self, window_s: Option<f64>) -> Vec<Figure> {
-        let span_s = self.span_ns.map(|(first, last)| (last - first) as f64 / 1e9);
-        let rate = |total: Option<f64>| Some(total? / window_s.or(span_s)?);
-        let percent = |part: Option<f64>, whole: Option<f64>| Some(100.0 * part? / whole?);
-        let (successes, errors) = (self.successes as f64, self.errors as f64);
-        let (input, output) = (self.sum("input_sequence_length"), self.sum("output_sequence_length"));
-        let overflows = Some(self.overflows as f64).filter(|&count| count > 0.0);
-        let paces = Sorted::new(self.seconds_per_token.iter().copied());
-        let interactivity = |percent| Some(1.0 / paces.as_ref()?.percentile(percent));
-        let cache_reads = percent(self.sum("usage_prompt_cache_read_tokens"), self.sum("usage_prompt_tokens"));
-        let scalars = [
-            ("request_count", "Request Count", Unit::Requests, Some(successes)),
-            ("error_request_count", "Error Request Count", Unit::Requests, Some(errors).filter(|&count| count > 0.0)),
-            ("completed_request_count", "Completed Requests (Success + Error)", Unit::Requests, Some(successes + errors)),
-            ("request_error_rate", "Request Error Rate", Unit::Percent, percent(Some(errors), Some(successes + errors))),
-            ("context_overflow_count", "Context Overflow Count", Unit::Requests, overflows),
-            ("skipped_context_overflow_count", "Skipped Context Overflow Count", Unit::Requests, overflows),
-            ("osl_mismatch_count", "OSL Mismatch Count", Unit::Requests, self.mismatches.map(|count| count as f64)),
-            ("usage_discrepancy_count", "Usage Discrepancy Count", Unit::Requests, self.discrepancies.map(|count| count as f64)),
-            ("benchmark_duration", "Benchmark Duration", Unit::Seconds, span_s),
-            ("request_throughput", "Request Throughput", Unit::RequestsPerSecond, rate(Some(successes))),
-            ("good_request_count", "GoodRequestCount", Unit::Requests, self.good.map(|count| count as f64)),
-            ("goodput", "Goodput", Unit::RequestsPerSecond, rate(self.good.map(|count| count as f64))),
-            ("input_token_throughput", "Input Token Throughput", Unit::TokensPerSecond, rate(input)),
-            ("output_token_throughput", "Output Token Throughput", Unit::TokensPerSecond, rate(output)),
-            ("total_token_throughput", "Total Token Throughput", Unit::TokensPerSecond, rate(input.zip(output).map(|(input, output)| input + output))),
-            ("overall_usage_prompt_cache_read_pct", "Overall Usage Prompt Cache Read %", Unit::Percent, cache_reads),
-            ("e2e_normalized_interactivity_p75", "E2E Normalized Interactivity p75", Unit::TokensPerSecondPerUser, interactivity(75.0)),
-            ("e2e_normalized_interactivity_p90", "E2E Normalized Interactivity p90", Unit::TokensPerSecondPerUser, interactivity(90.0)),
-        ];
-        let totals = TOTALS.map(|(name, label, source)| (name, label, Unit::Tokens, self.sum(source)));
-        let all = scalars.into_iter().chain(totals);
-        all.filter_map(|(name, label, unit, value)| Figure::scalar(name, label, unit, value))
-            .chain(self.theoretical_hits()).collect()
-    }
-
-    fn theoretical_hits(&self) -> Option<Figure> {
-        let (hits, blocks) = (self.hit_blocks as f64, self.total_blocks as f64);
-        let mut figure = Figure::scalar(
-            "theoretical_prefix_cache_hit",
-            "Theoretical Prefix Cache Hit",
-            Unit::Percent,
-            Some(100.0 * hits / blocks),
-        )?;
-        figure.stats.extend([("count".into(), blocks), ("sum".into(), hits)]);
-        Some(figure)
-    }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::error::ErrorKind;
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum};
 use serde_json::{Map, Value};
 use tokendyno_plan::parse::{boolean, choice, count, fields, share};
 use tokendyno_plan::{
@@ -16,7 +16,7 @@ use tokendyno_plan::{
 
 use super::modalities::{ImageFlags, RankingFlags};
 use super::shaping::ShapingFlags;
-use super::{config, refusals};
+use super::{command_line, config, refusals};
 use crate::ProbeFlags;
 
 /// Measure a server with aiperf's flags, and write aiperf's files
@@ -74,6 +74,8 @@ pub struct Flags {
     pub probes: ProbeFlags,
     #[command(flatten)]
     ignored: IgnoredFlags,
+    #[arg(skip)]
+    pub(super) command_line: String,
 }
 
 impl Flags {
@@ -90,7 +92,10 @@ impl Flags {
                 refused.join("\nerror: ") + "\n",
             ));
         }
-        Self::try_parse_from(arguments)
+        let mut command = Self::command();
+        let matches = command.try_get_matches_from_mut(arguments)?;
+        let flags = Self::from_arg_matches(&matches)?;
+        Ok(Self { command_line: command_line::without_secrets(&command, &matches), ..flags })
     }
 }
 

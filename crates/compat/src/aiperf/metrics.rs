@@ -3,7 +3,7 @@
 use tokendyno_plan::{GoodputLimits, Plan, Seconds};
 use tokendyno_record::{ChunkKind, Record};
 
-/// What the formulas need of a request that succeeded. Times are milliseconds from its send.
+/// What the formulas need of a request. Times are milliseconds from its send.
 pub struct RequestValues<'a> {
     record: &'a Record,
     first: Option<f64>,
@@ -36,6 +36,8 @@ pub enum Unit {
     RequestsPerSecond,
     Percent,
     Ratio,
+    Count,
+    Kilobytes,
     Images,
     ImagesPerSecond,
     MillisecondsPerImage,
@@ -54,6 +56,8 @@ impl Unit {
             Self::RequestsPerSecond => "requests/sec",
             Self::Percent => "%",
             Self::Ratio => "ratio",
+            Self::Count => "count",
+            Self::Kilobytes => "KB",
             Self::Images => "images",
             Self::ImagesPerSecond => "images/sec",
             Self::MillisecondsPerImage => "ms/image",
@@ -73,8 +77,14 @@ const fn metric(
 pub const INTER_CHUNK: Metric =
     metric("inter_chunk_latency", "Inter Chunk Latency", Unit::Milliseconds, |_| None);
 
+/// The one metric of a request that failed.
+pub const ERROR_INPUT: Metric =
+    metric("error_isl", "Error Input Sequence Length", Unit::Tokens, |r| {
+        r.input.filter(|_| r.has_own_counts)
+    });
+
 #[rustfmt::skip]
-pub const METRICS: [Metric; 37] = [
+pub const METRICS: [Metric; 43] = [
     metric("request_latency", "Request Latency", Unit::Milliseconds, |r| Some(r.latency)),
     metric("time_to_first_token", "Time to First Token", Unit::Milliseconds, |r| r.first),
     metric("time_to_second_token", "Time to Second Token", Unit::Milliseconds, |r| r.gaps_ns.first().copied().map(ms)),
@@ -105,6 +115,9 @@ pub const METRICS: [Metric; 37] = [
     metric("credit_to_start_latency", "Credit-to-Start Latency", Unit::Milliseconds, |r| r.send_lag()),
     metric("effective_latency", "Effective Latency (CO-aware)", Unit::Milliseconds, |r| Some(r.send_lag()? + r.end)),
     metric("http_req_connection_reused", "HTTP Connection Reused", Unit::Ratio, |r| Some(r.record.transport.connect_ns.is_none().into())),
+    // Connections have no limit, and names are looked up before the run, so no request waits for either.
+    metric("http_req_blocked", "HTTP Blocked", Unit::Milliseconds, |_| Some(0.0)),
+    metric("http_req_dns_lookup", "HTTP DNS Lookup", Unit::Milliseconds, |_| Some(0.0)),
     metric("http_req_connecting", "HTTP Connecting", Unit::Milliseconds, |r| Some(r.connecting())),
     metric("http_req_connection_overhead", "HTTP Connection Overhead", Unit::Milliseconds, |r| Some(r.connecting())),
     metric("http_req_sending", "HTTP Sending", Unit::Milliseconds, |r| r.written()),
@@ -112,10 +125,28 @@ pub const METRICS: [Metric; 37] = [
     metric("http_req_receiving", "HTTP Receiving", Unit::Milliseconds, |r| Some(r.end - r.answered()?)),
     metric("http_req_duration", "HTTP Duration (excl. conn)", Unit::Milliseconds, |r| Some(r.end)),
     metric("http_req_total", "HTTP Total Time", Unit::Milliseconds, |r| Some(r.connecting() + r.end)),
+    metric("http_req_data_sent", "HTTP Data Sent", Unit::Kilobytes, |r| Some(f64::from(r.record.transport.sent_bytes) / 1024.0)),
+    metric("http_req_data_received", "HTTP Data Received", Unit::Kilobytes, |r| Some(f64::from(r.record.transport.received_bytes) / 1024.0)),
+    metric("http_req_chunks_sent", "HTTP Chunks Sent", Unit::Count, |r| Some(r.record.transport.writes.into())),
+    metric("http_req_chunks_received", "HTTP Chunks Received", Unit::Count, |r| Some(r.record.transport.reads.into())),
 ];
 
 pub fn ms(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e6
+}
+
+/// The tokens of input and of output, by our count or the server's, as the flags chose.
+pub fn token_counts(
+    Record { request, reply, .. }: &Record,
+    plan: &Plan,
+) -> (Option<u32>, Option<u32>) {
+    match plan.client.count_replies {
+        true => (
+            request.templated_tokens.or(Some(request.input_tokens)),
+            reply.counted_tokens.or(reply.usage.output),
+        ),
+        false => (reply.usage.input, reply.usage.output),
+    }
 }
 
 impl Metric {
@@ -125,23 +156,17 @@ impl Metric {
     }
 
     pub fn is_integer(&self) -> bool {
-        matches!(self.unit, Unit::Tokens | Unit::Ratio | Unit::Images)
+        matches!(self.unit, Unit::Tokens | Unit::Ratio | Unit::Count | Unit::Images)
     }
 }
 
 impl<'a> RequestValues<'a> {
     pub fn new(record: &'a Record, plan: &Plan) -> Self {
-        let Record { request, reply, times, .. } = record;
+        let Record { reply, times, .. } = record;
         let chunks = || reply.timeline.chunks().filter(|chunk| chunk.kind.is_output());
         let arrivals: Vec<_> = chunks().map(|chunk| chunk.at_ns).collect();
         let end = ms(times.ended_ns.saturating_sub(times.sent_ns.unwrap_or(times.ended_ns)));
-        let (input, output) = match plan.client.count_replies {
-            true => (
-                request.templated_tokens.or(Some(request.input_tokens)),
-                reply.counted_tokens.or(reply.usage.output),
-            ),
-            false => (reply.usage.input, reply.usage.output),
-        };
+        let (input, output) = token_counts(record, plan);
         Self {
             limits: plan.goodput,
             has_own_counts: plan.client.count_replies,
@@ -212,7 +237,7 @@ impl<'a> RequestValues<'a> {
         self.record.reply.usage.reasoning.map(f64::from)
     }
 
-    fn send_lag(&self) -> Option<f64> {
+    pub fn send_lag(&self) -> Option<f64> {
         Some(ms(self.record.times.sent_ns?.saturating_sub(self.record.times.due_ns)))
     }
 

@@ -1,13 +1,14 @@
 //! Stands in for `aiperf profile`. docs/aiperf.md lists every difference.
-//!
-//! Its files leave out `run_info.cli_command`, since a command line can hold an API key.
 
+mod aggregate;
 mod artifacts;
+mod command_line;
 mod config;
 mod environment;
 mod export;
 mod figures;
 mod flags;
+mod in_flight;
 mod metrics;
 mod modalities;
 mod records;

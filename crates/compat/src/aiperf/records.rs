@@ -10,10 +10,12 @@ use serde_json::{Map, Value, json};
 use tokendyno_record::files::{Draft, Spill};
 use tokendyno_record::{Cause, Failure, Outcome, Phase, Record};
 
+use super::aggregate::Aggregate;
 use super::artifacts::{ArtifactFile, ExportContext};
-use super::figures::Aggregate;
+use super::figures::Figure;
 use super::flags::ExportLevel;
-use super::metrics::{INTER_CHUNK, METRICS, RequestValues, ms};
+use super::in_flight::{Flight, Flights};
+use super::metrics::{ERROR_INPUT, INTER_CHUNK, METRICS, RequestValues, ms, token_counts};
 use super::slices::Slices;
 
 /// Errors whose messages all differ must not fill the summary.
@@ -24,6 +26,8 @@ const MAX_KINDS_OF_ERROR: usize = 1000;
 pub struct Totals {
     pub warmup: Aggregate,
     pub profiling: Aggregate,
+    /// The figures that are weighted by time, for the warm-up and for the measurement.
+    pub in_flight: [Vec<Figure>; 2],
     pub errors: BTreeMap<ErrorDetails, u64>,
 }
 
@@ -65,15 +69,22 @@ impl ErrorDetails {
 pub fn export(context: &ExportContext) -> Result<Totals> {
     let (mut slices, mut totals) = (Slices::new(context)?, Totals::default());
     let mut order: [Vec<_>; 2] = Default::default();
+    let (folder, plan) = (&context.artifacts.folder, &context.stored.plan);
+    let mut flights = [Flights::new(folder)?, Flights::new(folder)?];
     let mut records = context.run.records()?;
     while let Some(record) = records.read()? {
-        order[record.request.phase as usize].push(sort_key(&record));
-        slices
-            .iter_mut()
-            .filter(|_| is_exported(&record, context))
-            .for_each(|slices| slices.expect(&record));
+        let phase = record.request.phase as usize;
+        order[phase].push(sort_key(&record));
+        if is_exported(&record, context) {
+            slices.iter_mut().for_each(|slices| slices.expect(&record));
+            flights[phase].add(&Flight::of(&record, token_counts(&record, plan)))?;
+        }
     }
     order.iter_mut().for_each(|keys| keys.sort_unstable());
+    let has_gaps = flights.iter().any(Flights::has_gaps);
+    let [warmup, measured] = flights;
+    totals.in_flight[0] = warmup.over(0..context.window.start, has_gaps).finish()?;
+    let mut in_flight = measured.over(context.window.clone(), has_gaps);
 
     let level = context.artifacts.level;
     let mut lines = (level != ExportLevel::Summary)
@@ -88,20 +99,19 @@ pub fn export(context: &ExportContext) -> Result<Totals> {
             aggregate.overflows += u64::from(record.outcome != Outcome::Cancelled);
             continue;
         }
-        let values = (record.outcome == Outcome::Succeeded)
-            .then(|| RequestValues::new(&record, &context.stored.plan));
+        let values = RequestValues::new(&record, plan);
         let number = order[record.request.phase as usize]
             .partition_point(|earlier| *earlier < sort_key(&record));
         let mut line = json!({
             "metadata": metadata(&record, number, context),
-            "metrics": values.as_ref().map(metrics).unwrap_or_default(),
+            "metrics": metrics(&record, &values),
         });
-        values.iter().for_each(|values| aggregate.add_success(&record, values));
+        aggregate.add(&record, &values);
         if context.artifacts.has_http_trace {
             line["trace_data"] = http_trace(&record, &line["metadata"]);
         }
         if let Some(details) = ErrorDetails::of_record(&record) {
-            (line["error"], aggregate.errors) = (json!(details), aggregate.errors + 1);
+            line["error"] = json!(details);
             let message = if totals.errors.len() < MAX_KINDS_OF_ERROR
                 || totals.errors.contains_key(&details)
             {
@@ -113,12 +123,13 @@ pub fn export(context: &ExportContext) -> Result<Totals> {
                 *totals.errors.entry(ErrorDetails { message, ..details }).or_default() += 1;
             }
         }
-        slices.iter_mut().try_for_each(|slices| slices.add(&record, values.as_ref()))?;
+        slices.iter_mut().try_for_each(|slices| slices.add(&record, &values, &mut in_flight))?;
         lines
             .iter_mut()
             .try_for_each(|lines| lines.json(&line).and_then(|()| lines.write_all(b"\n")))?;
         raw.iter_mut().try_for_each(|raw| raw.add(&record, &line))?;
     }
+    totals.in_flight[1] = in_flight.finish()?;
     lines.map(Draft::finish).transpose()?;
     slices.map(|slices| slices.finish(context)).transpose()?;
     raw.map(|raw| raw.finish(context)).transpose()?;
@@ -136,10 +147,13 @@ fn http_trace(Record { times, reply, transport, .. }: &Record, metadata: &Value)
         "trace_type": "tokendyno",
         "request_send_start_ns": on_clock(Some(0)),
         "request_send_end_ns": on_clock(written),
+        "request_chunks_count": transport.writes,
+        "request_bytes_total": transport.sent_bytes,
         "response_status_code": reply.http_status,
         "response_receive_start_ns": on_clock(answered),
         "response_receive_end_ns": on_clock(ended),
         "response_chunks_count": transport.reads,
+        "response_bytes_total": transport.received_bytes,
         "connecting_ns": transport.connect_ns,
         "sending_ns": written,
         "waiting_ns": between(written, answered),
@@ -210,13 +224,15 @@ fn metadata(
     fields
 }
 
-fn metrics(values: &RequestValues) -> Map<String, Value> {
-    let numbers = METRICS.iter().filter_map(|metric| {
+fn metrics(record: &Record, values: &RequestValues) -> Map<String, Value> {
+    let has_succeeded = record.outcome == Outcome::Succeeded;
+    let known = if has_succeeded { &METRICS[..] } else { &[ERROR_INPUT] };
+    let numbers = known.iter().filter_map(|metric| {
         metric.of(values).map(|value| {
             (metric, if metric.is_integer() { json!(value as u64) } else { json!(value) })
         })
     });
-    let gaps = (!values.gaps_ns.is_empty())
+    let gaps = (has_succeeded && !values.gaps_ns.is_empty())
         .then(|| (&INTER_CHUNK, values.gaps_ns.iter().copied().map(ms).collect()));
     let entry = |unit: &str, value| Value::from_iter([("value", value), ("unit", unit.into())]);
     numbers

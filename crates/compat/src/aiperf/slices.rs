@@ -9,8 +9,10 @@ use serde_json::{Map, json};
 use tokendyno_record::files::{Draft, csv_rows};
 use tokendyno_record::{Phase, Record};
 
+use super::aggregate::Aggregate;
 use super::artifacts::{ArtifactFile, ExportContext};
-use super::figures::{Aggregate, to_json};
+use super::figures::to_json;
+use super::in_flight::InFlight;
 use super::metrics::RequestValues;
 
 pub struct Slices {
@@ -59,24 +61,27 @@ impl Slices {
         self.slice_of(record).into_iter().for_each(|(missing, _)| *missing += 1);
     }
 
-    pub fn add(&mut self, record: &Record, success: Option<&RequestValues>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        record: &Record,
+        values: &RequestValues,
+        in_flight: &mut InFlight,
+    ) -> Result<()> {
         let Some((missing, aggregate)) = self.slice_of(record) else { return Ok(()) };
         *missing -= 1;
-        match (aggregate.get_or_insert_default(), success) {
-            (aggregate, Some(values)) => aggregate.add_success(record, values),
-            (aggregate, None) => aggregate.errors += 1,
-        }
+        aggregate.get_or_insert_default().add(record, values);
         while let Some(first) = self.open.first_entry().filter(|first| first.get().0 == 0) {
             let (index, (_, aggregate)) = first.remove_entry();
-            self.write(index, *aggregate.unwrap_or_default())?;
+            self.write(index, *aggregate.unwrap_or_default(), in_flight)?;
         }
         Ok(())
     }
 
-    fn write(&mut self, index: u64, aggregate: Aggregate) -> Result<()> {
+    fn write(&mut self, index: u64, aggregate: Aggregate, in_flight: &mut InFlight) -> Result<()> {
         let start = self.window.start + index * self.length_ns;
         let end = (start + self.length_ns).min(self.window.end.max(start + 1));
-        let figures = aggregate.figures(Some((end - start) as f64 / 1e9));
+        let mut figures = aggregate.figures(Some((end - start) as f64 / 1e9));
+        figures.extend(in_flight.slice(start..end)?);
         let (start_ns, end_ns) = (self.origin_ns + start, self.origin_ns + end);
         let mut slice = Map::from_iter([
             ("start_ns".into(), json!(start_ns)),
@@ -91,7 +96,7 @@ impl Slices {
                 self.written.to_string(),
                 start_ns.to_string(),
                 end_ns.to_string(),
-                figure.label.into(),
+                figure.label.clone(),
                 figure.unit.name().into(),
             ];
             let stats = figure.stats.iter().filter(|(stat, _)| stat != "count");

@@ -20,7 +20,9 @@ const COLUMNS: [&str; 14] = [
 pub fn export(context: &ExportContext, summary: &Summary, totals: Totals) -> Result<()> {
     let is_complete = summary.ending == Some(Ending::Completed);
     let (start, end) = (context.window.start, context.window.end);
-    let figures = totals.profiling.figures(is_complete.then_some((end - start) as f64 / 1e9));
+    let [warmup_in_flight, in_flight] = totals.in_flight;
+    let mut figures = totals.profiling.figures(is_complete.then_some((end - start) as f64 / 1e9));
+    figures.extend(in_flight);
     let mut errors: Vec<_> = totals.errors.into_iter().collect();
     errors.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     let reasons = summary.validity.iter().flat_map(|validity| &validity.reasons);
@@ -41,7 +43,12 @@ pub fn export(context: &ExportContext, summary: &Summary, totals: Totals) -> Res
             "count": count,
         }))),
         "metadata": metadata(context, summary.validity.as_ref()),
-        "run_info": { "benchmark_id": context.benchmark_id(), "random_seed": context.stored.plan.seed, "trial": 0 },
+        "run_info": {
+            "benchmark_id": context.benchmark_id(),
+            "random_seed": context.stored.plan.seed,
+            "trial": 0,
+            "cli_command": context.artifacts.command_line,
+        },
         "input_config": context.input_config(),
     });
     if !is_complete {
@@ -49,7 +56,9 @@ pub fn export(context: &ExportContext, summary: &Summary, totals: Totals) -> Res
     }
     to_json(&figures).into_iter().for_each(|(name, figure)| file[name] = figure);
     if !totals.warmup.is_empty() {
-        file["warmup_metrics"] = to_json(&totals.warmup.figures(Some(start as f64 / 1e9))).into();
+        let mut figures = totals.warmup.figures(Some(start as f64 / 1e9));
+        figures.extend(warmup_in_flight);
+        file["warmup_metrics"] = to_json(&figures).into();
     }
     write_file(context.artifacts.path(ArtifactFile::SummaryCsv), table(figures)?)?;
     write_file(context.artifacts.path(ArtifactFile::SummaryJson), format!("{file:#}\n"))
@@ -93,12 +102,10 @@ fn table(mut figures: Vec<Figure>) -> Result<Vec<u8>> {
     figures.sort_by_key(|figure| figure.label.to_lowercase());
     let section = |heads: &[&str], stats: &[&str], is_distribution: bool| {
         let head = ["Metric"].iter().chain(heads).map(|cell| cell.to_string()).collect();
-        let rows = figures
-            .iter()
-            .filter(|figure| figure.stat("p50").is_some() == is_distribution)
-            .map(|figure| {
-                let title = if figure.unit == Unit::Requests {
-                    figure.label.into()
+        let rows = figures.iter().filter(|figure| figure.is_distribution() == is_distribution).map(
+            |figure| {
+                let title = if matches!(figure.unit, Unit::Requests | Unit::Count) {
+                    figure.label.clone()
                 } else {
                     format!("{} ({})", figure.label, figure.unit.name())
                 };
@@ -106,7 +113,8 @@ fn table(mut figures: Vec<Figure>) -> Result<Vec<u8>> {
                     figure.stat(stat).map(|value| format!("{value:.2}")).unwrap_or_default()
                 });
                 [title].into_iter().chain(cells).collect::<Vec<_>>()
-            });
+            },
+        );
         csv_rows([head].into_iter().chain(rows))
     };
     Ok([section(&COLUMNS, &COLUMNS, true)?, section(&["Value"], &["avg"], false)?].join(&b'\n'))

@@ -199,6 +199,11 @@ fn a_finished_run_writes_every_file_and_their_figures_agree() {
         ),
         12.0
     );
+    let slices = json(&site.artifact("profile_export_aiperf_timeslices.json"));
+    for figures in [&summary, &summary["warmup_metrics"], &slices["timeslices"][0]] {
+        let most = figures["effective_concurrency"]["max"].as_f64().unwrap();
+        assert!((1.0..=2.0).contains(&most), "{figures:#}");
+    }
     let server = json(&site.artifact("server_metrics_export.json"));
     let generated = &server["metrics"]["vllm:generation_tokens"]["series"][0];
     assert_eq!(generated["stats"]["total"], sum(&generated["timeslices"], "/total"));
@@ -246,7 +251,11 @@ fn flags_and_variables_reach_the_wire_and_secrets_no_file() {
         "{}",
         asked.body
     );
-    assert_eq!(json(&site.artifact("mine.json"))["input_sequence_length"]["avg"], 550.0);
+    let summary = json(&site.artifact("mine.json"));
+    assert_eq!(summary["input_sequence_length"]["avg"], 550.0);
+    let command_line = summary["run_info"]["cli_command"].as_str().unwrap();
+    assert_mentions(command_line, &["--endpoint /v2/chat", "--api-key '<redacted>'"]);
+    assert_eq!(summary["http_req_data_sent"]["sum"], asked.body.len() as f64 / 1024.0);
     assert!(
         !text(&site.artifact("mine.json")).contains("secret-")
             && !text(&site.artifact("logs/aiperf.log")).contains("secret-")
@@ -265,6 +274,22 @@ fn errors_within_the_threshold_are_recorded_and_the_run_passes() {
         (&records[1]["error"], &records[2]["metadata"]["turn_index"], records.len()),
         (&error, &json!(2), 10)
     );
+}
+
+#[test]
+fn a_failed_request_counts_as_endless_in_the_adjusted_figures_and_keeps_its_input() {
+    let (site, server) = (Site::new(), server(|number| (number == 1).then_some((500, "broken"))));
+    let flags = format!("--url {} --streaming --isl 30 --request-count 5", server.url);
+    let summary = site.summary(&mut site.profile(&flags), 0);
+    let (adjusted, plain) = (&summary["adj_request_latency"], &summary["request_latency"]);
+    assert_eq!((&adjusted["count"], &adjusted["p75"]), (&json!(5), &plain["max"]));
+    assert!(["avg", "p90", "max"].iter().all(|stat| adjusted.get(stat).is_none()), "{adjusted}");
+    assert_eq!(
+        (&summary["total_error_isl"]["avg"], &summary["total_isl"]["avg"]),
+        (&json!(30.0), &json!(120.0))
+    );
+    let input = json!({ "error_isl": { "value": 30, "unit": "tokens" } });
+    assert_eq!(site.records()[1]["metrics"], input);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The extra suite, which needs real traces, tokenizers and captures, and the hub.
 //! See docs/contributing.md.
 
+mod aiperf;
 mod captures;
 mod gpu_runs;
 mod history;
