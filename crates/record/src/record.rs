@@ -168,6 +168,13 @@ pub struct Times {
     pub ended_ns: u64,
 }
 
+impl Times {
+    /// When the request was sent or, if it never was, when it was due. It is never after its end.
+    pub fn start_ns(&self) -> u64 {
+        self.sent_ns.unwrap_or(self.due_ns).min(self.ended_ns)
+    }
+}
+
 /// How a request ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "snake_case")]

@@ -91,8 +91,9 @@ impl Pooling {
             _ if self.fields.get("texts").is_some() => ("", "score", number.into()),
             _ => ("results", "relevance_score", number.into()),
         };
+        let kind = if field == "embedding" { r#""object":"embedding","# } else { "" };
         let items = Vec::from_iter(
-            (0..count).map(|index| format!(r#"{{"index":{index},"{field}":{value}}}"#)),
+            (0..count).map(|index| format!(r#"{{"index":{index},{kind}"{field}":{value}}}"#)),
         )
         .join(",");
         let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });

@@ -36,7 +36,7 @@ pub struct ReplyDecoder {
     head: Option<Head>,
     body: Body,
     generation: Generation,
-    received_bytes: u64,
+    fed_bytes: u64,
     body_bytes: u32,
     last_read_ns: u64,
     /// 0 if the request has none.
@@ -70,7 +70,7 @@ impl ReplyDecoder {
 
     /// Takes the bytes of one read, and their arrival time in nanoseconds from the send.
     pub fn feed(&mut self, mut bytes: &[u8], at_ns: u64) -> Progress {
-        self.received_bytes += bytes.len() as u64;
+        self.fed_bytes += bytes.len() as u64;
         self.last_read_ns = at_ns;
         if let Err(Malformed(problem)) = self.decode(&mut bytes, at_ns) {
             self.generation.fail(Failure::new(Cause::Malformed, problem), at_ns);
@@ -148,7 +148,7 @@ impl ReplyDecoder {
     }
 
     fn decode(&mut self, bytes: &mut &[u8], at_ns: u64) -> Result<(), Malformed> {
-        if self.received_bytes > MAX_REPLY_BYTES {
+        if self.fed_bytes > MAX_REPLY_BYTES {
             return Err(Malformed::new("the reply is over 1 GiB"));
         }
         while let Some(part) = self.response.next(bytes)? {
@@ -174,7 +174,7 @@ impl ReplyDecoder {
     #[inline]
     fn check_size(&mut self) -> Result<(), Malformed> {
         // Nearly every reply is too small to need a closer look.
-        if self.received_bytes <= SPARE_BYTES as u64 {
+        if self.fed_bytes <= SPARE_BYTES as u64 {
             return Ok(());
         }
         let allowed = |per_token: usize| match self.max_tokens {

@@ -3,6 +3,7 @@
 use tokendyno_analysis::Samples;
 use tokendyno_record::{Outcome, Record};
 
+use super::errors::has_overflowed;
 use super::figures::Figure;
 use super::metrics::{ERROR_INPUT, INTER_CHUNK, METRICS, RequestValues, Unit};
 use crate::stats::Sorted;
@@ -56,7 +57,10 @@ pub struct Aggregate {
     successes: u64,
     errors: u64,
     error_inputs: Vec<f64>,
-    pub overflows: u64,
+    /// Overflows among the errors.
+    overflows: u64,
+    /// Overflows that a scenario keeps out of the errors.
+    pub skipped_overflows: u64,
     mismatches: Option<u64>,
     discrepancies: Option<u64>,
     good: Option<u64>,
@@ -72,6 +76,7 @@ impl Aggregate {
             return self.add_success(record, values);
         }
         self.errors += 1;
+        self.overflows += u64::from(has_overflowed(record));
         self.error_inputs.extend(ERROR_INPUT.of(values));
         self.columns.0[column_of("credit_to_start_latency")].extend(values.send_lag());
     }
@@ -98,7 +103,7 @@ impl Aggregate {
             self.hit_blocks += u64::from(trace.hit_blocks);
             self.total_blocks += u64::from(trace.total_blocks);
         }
-        let start = record.times.sent_ns.unwrap_or(record.times.due_ns);
+        let start = record.times.start_ns();
         let end =
             start + (self.column("request_latency").last().unwrap_or(&0.0) * 1e6).round() as u64;
         self.span_ns = Some(
@@ -107,7 +112,7 @@ impl Aggregate {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.successes + self.errors + self.overflows == 0
+        self.successes + self.errors + self.skipped_overflows == 0
     }
 
     fn column(&self, name: &str) -> &[f64] {
@@ -150,7 +155,8 @@ impl Aggregate {
         let percent = |part: Option<f64>, whole: Option<f64>| Some(100.0 * part? / whole?);
         let (successes, errors) = (self.successes as f64, self.errors as f64);
         let (input, output) = (self.sum("input_sequence_length"), self.sum("output_sequence_length"));
-        let overflows = Some(self.overflows as f64).filter(|&count| count > 0.0);
+        let skipped = self.skipped_overflows as f64;
+        let overflows = Some(self.overflows as f64 + skipped).filter(|_| errors + skipped > 0.0);
         let paces = Sorted::new(self.seconds_per_token.iter().copied());
         let interactivity = |percent| Some(1.0 / paces.as_ref()?.percentile(percent));
         let cache_reads = percent(self.sum("usage_prompt_cache_read_tokens"), self.sum("usage_prompt_tokens"));
@@ -160,7 +166,7 @@ impl Aggregate {
             ("completed_request_count", "Completed Requests (Success + Error)", Unit::Requests, Some(successes + errors)),
             ("request_error_rate", "Request Error Rate", Unit::Percent, percent(Some(errors), Some(successes + errors))),
             ("context_overflow_count", "Context Overflow Count", Unit::Requests, overflows),
-            ("skipped_context_overflow_count", "Skipped Context Overflow Count", Unit::Requests, overflows),
+            ("skipped_context_overflow_count", "Skipped Context Overflow Count", Unit::Requests, Some(skipped).filter(|&count| count > 0.0)),
             ("osl_mismatch_count", "OSL Mismatch Count", Unit::Requests, self.mismatches.map(|count| count as f64)),
             ("usage_discrepancy_count", "Usage Discrepancy Count", Unit::Requests, self.discrepancies.map(|count| count as f64)),
             ("benchmark_duration", "Benchmark Duration", Unit::Seconds, span_s),

@@ -14,14 +14,23 @@ pub fn without_secrets(command: &Command, matches: &ArgMatches) -> String {
         if matches.value_source(id) != Some(ValueSource::CommandLine) {
             continue;
         }
-        let values = matches.get_raw(id).filter(|_| flag.get_action().takes_values());
-        let values = values.into_iter().flatten().map(|value| {
-            let value = value.to_string_lossy();
-            let shown = if is_secret(id, &value) { REDACTED } else { &value };
-            shlex::try_quote(shown).unwrap_or_default().into_owned()
-        });
-        let separator = if flag.is_require_equals_set() { "=" } else { " " };
-        words.push(Vec::from_iter([format!("--{name}")].into_iter().chain(values)).join(separator));
+        for values in matches.get_raw_occurrences(id).into_iter().flatten() {
+            let values = values.filter(|_| flag.get_action().takes_values()).map(|value| {
+                let value = value.to_string_lossy();
+                let shown = if is_secret(id, &value) { REDACTED } else { &value };
+                (shown.starts_with('-'), shlex::try_quote(shown).unwrap_or_default().into_owned())
+            });
+            let mut written = format!("--{name}");
+            for (looks_like_flag, value) in values {
+                written.push(if looks_like_flag || flag.is_require_equals_set() {
+                    '='
+                } else {
+                    ' '
+                });
+                written += &value;
+            }
+            words.push(written);
+        }
     }
     words.join(" ")
 }
@@ -29,8 +38,8 @@ pub fn without_secrets(command: &Command, matches: &ArgMatches) -> String {
 fn is_secret(id: &str, value: &str) -> bool {
     match id {
         "api_key" | "header" => true,
-        // An address can hold a login, or a key in its query.
-        "url" | "endpoint" | "server_metrics" => value.contains(['@', '?']),
+        // A URL with a query or a login is refused, but a path may have a query.
+        "endpoint" => value.contains('?'),
         _ => false,
     }
 }
@@ -52,6 +61,8 @@ mod tests {
         let flags = "--dry-run --url http://localhost:1 --streaming=true --model 'a $b' c";
         assert_eq!(line, format!("tokendyno profile {flags}"));
         assert_eq!(stored(flags), line);
+        let flags = "--model m --profile-export-prefix=-x --label 'a=1' --label 'b=2'";
+        assert_eq!(stored(flags), format!("tokendyno profile {flags}"));
     }
 
     #[test]
@@ -59,9 +70,7 @@ mod tests {
         for flags in [
             "--api-key hush1 --api-key=-hush2",
             "-HA:hush --header B:hush C:hush -H=D:hush",
-            "-u http://localhost:1,http://user:hush@localhost:2",
             "--custom-endpoint /v1/chat?key=hush",
-            "--server-metrics http://localhost:1/metrics?key=hush",
         ] {
             let line = stored(&format!("--model m {flags}"));
             assert!(line.contains("<redacted>") && !line.contains("hush"), "{line}");

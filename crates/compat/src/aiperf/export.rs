@@ -27,17 +27,17 @@ impl Artifacts {
                 run.path().display()
             )
         };
-        let totals = records::export(&context).with_context(failed)?;
+        let is_complete = summary.ending == Some(Ending::Completed);
+        let totals = records::export(&context, is_complete).with_context(failed)?;
         if context.facts.measuring_ns.is_none() {
             return Ok(Vec::new());
         }
         summary::export(&context, summary, totals).with_context(failed)?;
         let notes = server::export(&context).with_context(failed)?;
         write_file(self.path(ArtifactFile::Console), console)?;
-        let was_cancelled = summary.ending != Some(Ending::Completed);
         write_file(
             self.path(ArtifactFile::Ready),
-            json!({ "ready": true, "was_cancelled": was_cancelled, "partial": false }).to_string(),
+            json!({ "ready": true, "was_cancelled": !is_complete, "partial": false }).to_string(),
         )?;
         Ok(notes)
     }

@@ -106,7 +106,7 @@ pub(super) struct EndpointFlags {
     #[arg(long, short, num_args = 1.., value_delimiter = ',')]
     pub url: Vec<String>,
     /// A path in place of the endpoint type's usual one
-    #[arg(long, alias = "custom-endpoint", value_name = "PATH")]
+    #[arg(long, aliases = ["custom-endpoint", "route"], value_name = "PATH")]
     pub endpoint: Option<Route>,
     /// chat, completions, embeddings, nim_embeddings, chat_embeddings, cohere_rankings, hf_tei_rankings or nim_rankings
     #[arg(long, value_name = "TYPE", default_value = "chat")]

@@ -1,91 +1,32 @@
 //! The files with a line for each request.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io::Write;
 use std::ops::Range;
 
 use anyhow::Result;
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokendyno_record::files::{Draft, Spill};
-use tokendyno_record::{Cause, Failure, Outcome, Phase, Record};
+use tokendyno_record::{Outcome, Phase, Record};
 
-use super::aggregate::Aggregate;
 use super::artifacts::{ArtifactFile, ExportContext};
-use super::figures::Figure;
+use super::errors::{ErrorCounts, ErrorDetails};
 use super::flags::ExportLevel;
-use super::in_flight::{Flight, Flights};
-use super::metrics::{ERROR_INPUT, INTER_CHUNK, METRICS, RequestValues, ms, token_counts};
+use super::metrics::{ERROR_INPUT, INTER_CHUNK, METRICS, RequestValues, ms};
+use super::phases::{Phases, is_exported};
 use super::slices::Slices;
 
-/// Errors whose messages all differ must not fill the summary.
-const MAX_KINDS_OF_ERROR: usize = 1000;
-
 /// What the summary needs of the records.
-#[derive(Default)]
 pub struct Totals {
-    pub warmup: Aggregate,
-    pub profiling: Aggregate,
-    /// The figures that are weighted by time, for the warm-up and for the measurement.
-    pub in_flight: [Vec<Figure>; 2],
-    pub errors: BTreeMap<ErrorDetails, u64>,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct ErrorDetails {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    code: Option<u16>,
-    #[serde(rename = "type")]
-    kind: String,
-    message: String,
-}
-
-impl ErrorDetails {
-    /// aiperf lists a request that it cancelled on purpose among the errors.
-    fn of_record(record: &Record) -> Option<Self> {
-        match &record.outcome {
-            Outcome::Failed(failure) => Some(Self::of(failure, record.reply.http_status)),
-            _ => record.was_abandoned().then(|| Self {
-                code: Some(499),
-                kind: "RequestCancellationError".into(),
-                message: "The request was cancelled on purpose.".into(),
-            }),
-        }
-    }
-
-    fn of(failure: &Failure, status: Option<u16>) -> Self {
-        let code = status.filter(|status| !(200..300).contains(status));
-        let phrase =
-            code.and_then(|code| http::StatusCode::from_u16(code).ok()?.canonical_reason());
-        Self {
-            code,
-            kind: phrase.map_or_else(|| format!("{:?}", failure.cause), Into::into),
-            message: failure.message.clone(),
-        }
-    }
+    pub phases: Phases,
+    /// Those of the measurement.
+    pub errors: ErrorCounts,
 }
 
 /// Writes the records and the timeslices, in memory that does not grow with the replies' lengths.
-pub fn export(context: &ExportContext) -> Result<Totals> {
-    let (mut slices, mut totals) = (Slices::new(context)?, Totals::default());
-    let mut order: [Vec<_>; 2] = Default::default();
-    let (folder, plan) = (&context.artifacts.folder, &context.stored.plan);
-    let mut flights = [Flights::new(folder)?, Flights::new(folder)?];
-    let mut records = context.run.records()?;
-    while let Some(record) = records.read()? {
-        let phase = record.request.phase as usize;
-        order[phase].push(sort_key(&record));
-        if is_exported(&record, context) {
-            slices.iter_mut().for_each(|slices| slices.expect(&record));
-            flights[phase].add(&Flight::of(&record, token_counts(&record, plan)))?;
-        }
-    }
-    order.iter_mut().for_each(|keys| keys.sort_unstable());
-    let has_gaps = flights.iter().any(Flights::has_gaps);
-    let [warmup, measured] = flights;
-    totals.in_flight[0] = warmup.over(0..context.window.start, has_gaps).finish()?;
-    let mut in_flight = measured.over(context.window.clone(), has_gaps);
-
+pub fn export(context: &ExportContext, is_complete: bool) -> Result<Totals> {
+    let (mut slices, mut errors) = (Slices::new(context)?, ErrorCounts::default());
+    let mut phases = Phases::survey(context, is_complete, &mut slices)?;
     let level = context.artifacts.level;
     let mut lines = (level != ExportLevel::Summary)
         .then(|| context.create(ArtifactFile::Records))
@@ -93,47 +34,38 @@ pub fn export(context: &ExportContext) -> Result<Totals> {
     let mut raw = (level == ExportLevel::Raw).then(|| Raw::new(context)).transpose()?;
     let mut records = context.run.records()?;
     while let Some(record) = records.read()? {
-        let is_measured = record.request.phase == Phase::Profiling;
-        let aggregate = if is_measured { &mut totals.profiling } else { &mut totals.warmup };
+        let phase = phases.of(&record);
         if !is_exported(&record, context) {
-            aggregate.overflows += u64::from(record.outcome != Outcome::Cancelled);
+            phase.aggregate.skipped_overflows += u64::from(record.outcome != Outcome::Cancelled);
             continue;
         }
-        let values = RequestValues::new(&record, plan);
-        let number = order[record.request.phase as usize]
-            .partition_point(|earlier| *earlier < sort_key(&record));
+        let values = RequestValues::new(&record, &context.stored.plan);
+        phase.aggregate.add(&record, &values);
         let mut line = json!({
-            "metadata": metadata(&record, number, context),
+            "metadata": metadata(&record, phase.number_of(&record), context),
             "metrics": metrics(&record, &values),
         });
-        aggregate.add(&record, &values);
         if context.artifacts.has_http_trace {
             line["trace_data"] = http_trace(&record, &line["metadata"]);
         }
         if let Some(details) = ErrorDetails::of_record(&record) {
             line["error"] = json!(details);
-            let message = if totals.errors.len() < MAX_KINDS_OF_ERROR
-                || totals.errors.contains_key(&details)
-            {
-                details.message
-            } else {
-                String::new()
-            };
-            if is_measured {
-                *totals.errors.entry(ErrorDetails { message, ..details }).or_default() += 1;
+            if record.request.phase == Phase::Profiling {
+                errors.add(details);
             }
         }
-        slices.iter_mut().try_for_each(|slices| slices.add(&record, &values, &mut in_flight))?;
+        slices
+            .iter_mut()
+            .try_for_each(|slices| slices.add(&record, &values, &mut phase.in_flight))?;
         lines
             .iter_mut()
             .try_for_each(|lines| lines.json(&line).and_then(|()| lines.write_all(b"\n")))?;
         raw.iter_mut().try_for_each(|raw| raw.add(&record, &line))?;
     }
-    totals.in_flight[1] = in_flight.finish()?;
     lines.map(Draft::finish).transpose()?;
     slices.map(|slices| slices.finish(context)).transpose()?;
     raw.map(|raw| raw.finish(context)).transpose()?;
-    Ok(totals)
+    Ok(Totals { phases, errors })
 }
 
 /// Its times on the clock of `metadata`. Headers are left out, since they may hold a key.
@@ -162,26 +94,8 @@ fn http_trace(Record { times, reply, transport, .. }: &Record, metadata: &Value)
     })
 }
 
-fn sort_key(Record { request, times, .. }: &Record) -> (u64, u64, u32, u32) {
-    (times.due_ns, request.session, request.branch, request.turn)
-}
-
-/// aiperf drops what was cancelled and, under a scenario, measured requests that overflowed.
-fn is_exported(record: &Record, context: &ExportContext) -> bool {
-    let skips_overflows =
-        context.stored.scenario.is_some() && record.request.phase == Phase::Profiling;
-    match &record.outcome {
-        Outcome::Succeeded => true,
-        Outcome::Failed(failure) => !(skips_overflows && failure.cause == Cause::ContextOverflow),
-        Outcome::Cancelled => record.was_abandoned(),
-    }
-}
-
-fn metadata(
-    Record { request, times, .. }: &Record,
-    number: usize,
-    context: &ExportContext,
-) -> Map<String, Value> {
+fn metadata(record: &Record, number: usize, context: &ExportContext) -> Map<String, Value> {
+    let Record { request, times, .. } = record;
     let (origin, is_measured) = (context.origin_ns, request.phase == Phase::Profiling);
     let trace = request.trace.as_ref();
     let position = trace.and_then(|trace| trace.position);
@@ -202,7 +116,7 @@ fn metadata(
         "source_inner_idx": position.and_then(|(_, inner)| inner),
         "source_kind": kind,
         "credit_issued_ns": origin + times.due_ns,
-        "request_start_ns": origin + times.sent_ns.unwrap_or(times.due_ns.min(times.ended_ns)),
+        "request_start_ns": origin + times.start_ns(),
         "request_ack_ns": times.answered_ns.map(|answered| origin + answered),
         "request_end_ns": origin + times.ended_ns,
         "worker_id": "tokendyno",
@@ -212,7 +126,8 @@ fn metadata(
         "profiling_index": is_measured.then_some(0),
         "phase_name": if !is_measured && context.stored.scenario.is_some() { "agentic.warmup" } else { phase },
         "phase_kind": phase,
-        "was_cancelled": false,
+        "was_cancelled": record.was_abandoned(),
+        "cancellation_time_ns": record.was_abandoned().then(|| origin + times.ended_ns),
         "context_overflow_skip": false,
         "agent_depth": u8::from(request.parent_conversation_id.is_some()),
         "parent_correlation_id": request.parent_conversation_id,

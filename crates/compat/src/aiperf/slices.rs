@@ -16,7 +16,7 @@ use super::in_flight::InFlight;
 use super::metrics::RequestValues;
 
 pub struct Slices {
-    /// In the records' time.
+    /// From the measurement's start to the end of its last record, in the records' time.
     window: Range<u64>,
     origin_ns: u64,
     length_ns: u64,
@@ -34,10 +34,9 @@ impl Slices {
             (context.create(ArtifactFile::SlicesJson)?, context.create(ArtifactFile::SlicesCsv)?);
         json.write_all(b"{\"timeslices\":[")?;
         csv.write_all(b"Timeslice,Start_NS,End_NS,Metric,Unit,Stat,Value\n")?;
-        let (window, origin_ns, length_ns) =
-            (context.window.clone(), context.origin_ns, length.as_nanos() as u64);
+        let (origin_ns, length_ns) = (context.origin_ns, length.as_nanos() as u64);
         Ok(Some(Self {
-            window,
+            window: context.window.start..context.window.start,
             origin_ns,
             length_ns,
             open: BTreeMap::new(),
@@ -51,13 +50,13 @@ impl Slices {
         &mut self,
         Record { request, times, .. }: &Record,
     ) -> Option<&mut (u64, Option<Box<Aggregate>>)> {
-        let index = times.sent_ns.unwrap_or(times.due_ns).saturating_sub(self.window.start)
-            / self.length_ns;
+        let index = times.start_ns().saturating_sub(self.window.start) / self.length_ns;
         (request.phase == Phase::Profiling).then(|| self.open.entry(index).or_default())
     }
 
     /// Call it for every record before the first `add`.
     pub fn expect(&mut self, record: &Record) {
+        self.window.end = self.window.end.max(record.times.ended_ns);
         self.slice_of(record).into_iter().for_each(|(missing, _)| *missing += 1);
     }
 

@@ -20,11 +20,8 @@ const COLUMNS: [&str; 14] = [
 pub fn export(context: &ExportContext, summary: &Summary, totals: Totals) -> Result<()> {
     let is_complete = summary.ending == Some(Ending::Completed);
     let (start, end) = (context.window.start, context.window.end);
-    let [warmup_in_flight, in_flight] = totals.in_flight;
-    let mut figures = totals.profiling.figures(is_complete.then_some((end - start) as f64 / 1e9));
-    figures.extend(in_flight);
-    let mut errors: Vec<_> = totals.errors.into_iter().collect();
-    errors.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let Totals { phases, errors } = totals;
+    let figures = phases.profiling.figures()?;
     let reasons = summary.validity.iter().flat_map(|validity| &validity.reasons);
     let late_reasons: Vec<_> = reasons
         .filter(|reason| **reason == InvalidReason::InsufficientProfileMetricCoverage)
@@ -38,10 +35,7 @@ pub fn export(context: &ExportContext, summary: &Summary, totals: Totals) -> Res
         "was_cancelled": !is_complete,
         "is_complete": is_complete,
         "runtime_submission_invalid_reasons": late_reasons,
-        "error_summary": Value::from_iter(errors.iter().map(|(details, count)| json!({
-            "error_details": details,
-            "count": count,
-        }))),
+        "error_summary": errors.to_json(),
         "metadata": metadata(context, summary.validity.as_ref()),
         "run_info": {
             "benchmark_id": context.benchmark_id(),
@@ -55,10 +49,8 @@ pub fn export(context: &ExportContext, summary: &Summary, totals: Totals) -> Res
         file["incomplete_reason"] = "The run was cancelled before its end.".into();
     }
     to_json(&figures).into_iter().for_each(|(name, figure)| file[name] = figure);
-    if !totals.warmup.is_empty() {
-        let mut figures = totals.warmup.figures(Some(start as f64 / 1e9));
-        figures.extend(warmup_in_flight);
-        file["warmup_metrics"] = to_json(&figures).into();
+    if !phases.warmup.aggregate.is_empty() {
+        file["warmup_metrics"] = to_json(&phases.warmup.figures()?).into();
     }
     write_file(context.artifacts.path(ArtifactFile::SummaryCsv), table(figures)?)?;
     write_file(context.artifacts.path(ArtifactFile::SummaryJson), format!("{file:#}\n"))

@@ -32,7 +32,7 @@ pub(super) struct SharedFlags {
     pub host: String,
     #[arg(long, default_value = "8000")]
     pub port: u16,
-    #[arg(long, value_name = "PATH", default_value = "/v1/completions")]
+    #[arg(long, alias = "route", value_name = "PATH", default_value = "/v1/completions")]
     pub endpoint: String,
     /// The model's name in requests [default: --model]
     #[arg(long, value_name = "NAME")]

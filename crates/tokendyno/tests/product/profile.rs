@@ -293,6 +293,41 @@ fn a_failed_request_counts_as_endless_in_the_adjusted_figures_and_keeps_its_inpu
 }
 
 #[test]
+fn the_warm_up_and_the_last_slice_end_with_their_requests() {
+    let (site, sim) = (Site::new(), Sim::start("--ttft 1ms --itl 20ms"));
+    // The last request is cut off, and so has no record.
+    let flags = "--streaming --osl 15 --warmup-request-count 1 --benchmark-duration 2 \
+                 --benchmark-grace-period 0 --slice-duration 60";
+    let summary = site.summary(&mut site.profile(&format!("--url {} {flags}", sim.url)), 0);
+    assert_eq!(summary["warmup_metrics"]["effective_concurrency"]["avg"], 1.0);
+    let slices = json(&site.artifact("profile_export_aiperf_timeslices.json"));
+    let last = site.records().pop().unwrap();
+    assert_eq!(slices["timeslices"][0]["end_ns"], last["metadata"]["request_end_ns"]);
+}
+
+#[test]
+fn without_a_scenario_overflows_are_errors_and_a_cancelled_request_is_marked() {
+    let site = Site::new();
+    let short = server(|number| (number == 1).then_some((400, "maximum context length")));
+    let summary =
+        site.summary(&mut site.profile(&format!("--url {} --request-count 3", short.url)), 0);
+    let counts =
+        ["context_overflow_count", "error_request_count", "skipped_context_overflow_count"];
+    assert_eq!(counts.map(|name| summary[name]["avg"].as_f64()), [Some(1.0), Some(1.0), None]);
+
+    let sim = Sim::start("--ttft 300ms --itl 1ms");
+    let flags = "--osl 2 --request-count 16 --concurrency 16 --random-seed 1 \
+                 --request-cancellation-rate 50 --request-cancellation-delay 0";
+    site.summary(&mut site.profile(&format!("--url {} {flags}", sim.url)), 0);
+    let (cancelled, others): (Vec<_>, Vec<_>) =
+        site.records().into_iter().partition(|line| line["metadata"]["was_cancelled"] == true);
+    assert!(!cancelled.is_empty() && others.iter().all(|line| line.get("error").is_none()));
+    for times in cancelled.iter().map(|line| &line["metadata"]) {
+        assert_eq!(times["cancellation_time_ns"], times["request_end_ns"]);
+    }
+}
+
+#[test]
 fn past_the_threshold_the_run_is_cancelled_and_keeps_what_it_has() {
     let (site, server) =
         (Site::new(), server(|number| (number % 2 == 1).then_some((500, "broken"))));
@@ -336,8 +371,9 @@ fn overflows_end_their_stream_and_show_only_in_their_counts() {
         true
     );
     assert_eq!(
-        with("AIPERF_AGENTX_CONTEXT_OVERFLOW_SUBSTRINGS", "[\"other\"]", 1)["context_overflow_count"],
-        Value::Null
+        with("AIPERF_AGENTX_CONTEXT_OVERFLOW_SUBSTRINGS", "[\"other\"]", 1)["context_overflow_count"]
+            ["avg"],
+        0.0
     );
 }
 

@@ -35,8 +35,7 @@ pub struct Flight {
 
 impl Flight {
     pub fn of(record: &Record, (input, output): (Option<u32>, Option<u32>)) -> Self {
-        let end_ns = record.times.ended_ns;
-        let start_ns = record.times.sent_ns.unwrap_or(record.times.due_ns).min(end_ns);
+        let (start_ns, end_ns) = (record.times.start_ns(), record.times.ended_ns);
         let reads = record.reply.timeline.output_reads();
         let reads = reads.take_while(|_| record.outcome == Outcome::Succeeded);
         Self {

@@ -27,16 +27,18 @@ pub struct Flights {
     spill: Spill,
     /// When each started, and where it is in the file.
     places: Vec<(u64, Range<u64>)>,
+    last_end_ns: u64,
     has_gaps: bool,
 }
 
 impl Flights {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        Ok(Self { spill: Spill::new(folder)?, places: Vec::new(), has_gaps: false })
+        Ok(Self { spill: Spill::new(folder)?, places: Vec::new(), last_end_ns: 0, has_gaps: false })
     }
 
     pub fn add(&mut self, flight: &Flight) -> io::Result<()> {
         self.has_gaps |= flight.gaps() > 0;
+        self.last_end_ns = self.last_end_ns.max(flight.end_ns);
         self.places.push((flight.start_ns, self.spill.put(flight)?));
         Ok(())
     }
@@ -44,6 +46,11 @@ impl Flights {
     /// Whether any reply has a second chunk.
     pub fn has_gaps(&self) -> bool {
         self.has_gaps
+    }
+
+    /// From the first start to the last end.
+    pub fn span(&self) -> Range<u64> {
+        self.places.iter().map(|(start_ns, _)| *start_ns).min().unwrap_or(0)..self.last_end_ns
     }
 
     pub fn over(mut self, window: Range<u64>, run_has_gaps: bool) -> InFlight {
