@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokendyno_record::files::Draft;
-use tokendyno_record::{RunDirectory, RunFacts, StoredPlan};
+use tokendyno_record::{Ending, RunDirectory, RunFacts, StoredPlan};
 
 use super::Flags;
 use super::flags::{ExportLevel, ServerFormat};
@@ -71,6 +71,8 @@ pub(super) struct ExportContext<'a> {
     pub origin_ns: u64,
     /// The measurement and its drain, in the records' time.
     pub window: Range<u64>,
+    /// It ran to its end, and was not cut short.
+    pub is_complete: bool,
 }
 
 impl Artifacts {
@@ -141,7 +143,11 @@ impl Artifacts {
 }
 
 impl<'a> ExportContext<'a> {
-    pub fn new(artifacts: &'a Artifacts, run: &'a RunDirectory) -> Result<Option<Self>> {
+    pub fn new(
+        artifacts: &'a Artifacts,
+        run: &'a RunDirectory,
+        ending: Option<Ending>,
+    ) -> Result<Option<Self>> {
         let Some(facts) = run.facts()? else { return Ok(None) };
         let Some((origin_ns, end)) = facts.origin_unix_ns().zip(facts.end.as_ref()) else {
             return Ok(None);
@@ -153,6 +159,7 @@ impl<'a> ExportContext<'a> {
             stored: run.plan()?,
             origin_ns,
             window: start..end.elapsed_ns.max(start + 1000),
+            is_complete: ending == Some(Ending::Completed),
             facts,
         }))
     }

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 use tokendyno_analysis::Summary;
+use tokendyno_record::RunDirectory;
 use tokendyno_record::files::write_file;
-use tokendyno_record::{Ending, RunDirectory};
 
 use super::artifacts::{ArtifactFile, Artifacts, ExportContext};
 use super::{records, server, summary};
@@ -19,7 +19,9 @@ impl Artifacts {
         [opening, console]: [&str; 2],
     ) -> Result<Vec<String>> {
         write_file(self.path(ArtifactFile::Log), [opening, console].join("\n"))?;
-        let Some(context) = ExportContext::new(self, run)? else { return Ok(Vec::new()) };
+        let Some(context) = ExportContext::new(self, run, summary.ending)? else {
+            return Ok(Vec::new());
+        };
         let failed = || {
             format!(
                 "cannot write the files in {}; the run is kept in {}",
@@ -27,8 +29,7 @@ impl Artifacts {
                 run.path().display()
             )
         };
-        let is_complete = summary.ending == Some(Ending::Completed);
-        let totals = records::export(&context, is_complete).with_context(failed)?;
+        let totals = records::export(&context).with_context(failed)?;
         if context.facts.measuring_ns.is_none() {
             return Ok(Vec::new());
         }
@@ -37,7 +38,8 @@ impl Artifacts {
         write_file(self.path(ArtifactFile::Console), console)?;
         write_file(
             self.path(ArtifactFile::Ready),
-            json!({ "ready": true, "was_cancelled": !is_complete, "partial": false }).to_string(),
+            json!({ "ready": true, "was_cancelled": !context.is_complete, "partial": false })
+                .to_string(),
         )?;
         Ok(notes)
     }

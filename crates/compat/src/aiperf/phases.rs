@@ -32,11 +32,7 @@ pub struct PhaseTotals {
 
 impl Phases {
     /// Also tells `slices` which records to expect.
-    pub fn survey(
-        context: &ExportContext,
-        is_complete: bool,
-        slices: &mut Option<Slices>,
-    ) -> Result<Self> {
+    pub fn survey(context: &ExportContext, slices: &mut Option<Slices>) -> Result<Self> {
         let empty = || Flights::new(&context.artifacts.folder).map(|flights| (Vec::new(), flights));
         let (mut warmup, mut profiling, mut records) = (empty()?, empty()?, context.run.records()?);
         while let Some(record) = records.read()? {
@@ -58,9 +54,9 @@ impl Phases {
         // The pause between the phases is ours, and so no part of the warm-up.
         let warming = warmup.1.span();
         // A run that was cut short has no records of the requests that filled its last moments.
-        let end_ns = if is_complete { context.window.end } else { profiling.1.span().end };
+        let end_ns = if context.is_complete { context.window.end } else { profiling.1.span().end };
         let mut profiling = totals(profiling, context.window.start..end_ns);
-        profiling.window_s = profiling.window_s.filter(|_| is_complete);
+        profiling.window_s = profiling.window_s.filter(|_| context.is_complete);
         Ok(Self { warmup: totals(warmup, warming), profiling })
     }
 

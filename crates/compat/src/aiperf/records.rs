@@ -24,9 +24,9 @@ pub struct Totals {
 }
 
 /// Writes the records and the timeslices, in memory that does not grow with the replies' lengths.
-pub fn export(context: &ExportContext, is_complete: bool) -> Result<Totals> {
+pub fn export(context: &ExportContext) -> Result<Totals> {
     let (mut slices, mut errors) = (Slices::new(context)?, ErrorCounts::default());
-    let mut phases = Phases::survey(context, is_complete, &mut slices)?;
+    let mut phases = Phases::survey(context, &mut slices)?;
     let level = context.artifacts.level;
     let mut lines = (level != ExportLevel::Summary)
         .then(|| context.create(ArtifactFile::Records))

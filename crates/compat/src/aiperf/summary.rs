@@ -4,7 +4,6 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tokendyno_analysis::{InvalidReason, Summary, Validity};
 use tokendyno_plan::{TraceSource, Workload};
-use tokendyno_record::Ending;
 use tokendyno_record::files::{csv_rows, write_file};
 
 use super::VERSION;
@@ -18,7 +17,7 @@ const COLUMNS: [&str; 14] = [
 ];
 
 pub fn export(context: &ExportContext, summary: &Summary, totals: Totals) -> Result<()> {
-    let is_complete = summary.ending == Some(Ending::Completed);
+    let is_complete = context.is_complete;
     let (start, end) = (context.window.start, context.window.end);
     let Totals { phases, errors } = totals;
     let figures = phases.profiling.figures()?;
