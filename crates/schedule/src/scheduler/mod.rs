@@ -1,3 +1,6 @@
+mod opening;
+mod warming_up;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::Peekable;
 use std::time::Duration;
@@ -7,8 +10,7 @@ use crate::session::Session;
 use crate::slots::{Prefills, Slots};
 use crate::warmup::WarmupState;
 use crate::{
-    Abort, Action, Anchor, Arrivals, OpenLoop, ReplyStatus, RequestId, SchedulerConfig,
-    SessionSource, Unsent, Warmup,
+    Abort, Action, Anchor, Arrivals, ReplyStatus, RequestId, SchedulerConfig, SessionSource, Unsent,
 };
 
 /// With fewer ended requests, the share of failures is too uncertain to stop a run.
@@ -75,143 +77,7 @@ enum Stage {
     Cancelling,
 }
 
-impl<'a> Scheduler<'a> {
-    /// A closed loop: each slot starts a session as soon as its last one is over.
-    pub fn new(source: &'a (dyn SessionSource + Sync), config: SchedulerConfig) -> Self {
-        Self::closed_loop(source, config, None)
-    }
-
-    /// A closed loop whose warm-up may have arrivals.
-    pub fn closed_loop(
-        source: &'a (dyn SessionSource + Sync),
-        config: SchedulerConfig,
-        warmup_arrivals: Option<Arrivals<'a>>,
-    ) -> Self {
-        let mut scheduler = Self::empty(source, config);
-        scheduler.has_paced_warmup = warmup_arrivals.is_some();
-        scheduler.starts_afresh |= scheduler.has_paced_warmup;
-        scheduler.warmup_arrivals = warmup_arrivals.map(Iterator::peekable);
-        let slots = scheduler.session_limit().min(config.slots.into());
-        scheduler.open(slots)
-    }
-
-    /// An open loop whose warm-up is a closed loop, and which has any number of connections.
-    pub fn with_arrivals(
-        source: &'a (dyn SessionSource + Sync),
-        config: SchedulerConfig,
-        arrivals: Arrivals<'a>,
-    ) -> Self {
-        Self::open_loop(source, config, arrivals.into())
-    }
-
-    /// An open loop: a session starts at its arrival, or else when a slot is free.
-    pub fn open_loop(
-        source: &'a (dyn SessionSource + Sync),
-        mut config: SchedulerConfig,
-        load: OpenLoop<'a>,
-    ) -> Self {
-        let Warmup { requests, requests_per_slot, .. } = config.warmup;
-        let cap = Some(u64::from(config.slots)).filter(|_| config.slots < u32::MAX);
-        let has_warmup = config.warmup.has_turns();
-        let warmup_arrivals = load.warmup_arrivals.filter(|_| has_warmup).map(Iterator::peekable);
-        let slots = match warmup_arrivals {
-            None if has_warmup => requests.into_iter().chain(cap).min().unwrap_or(1),
-            None => 0,
-            // Arrivals take whichever slot is free, so the slots share their quotas.
-            Some(_) => {
-                let shared = requests_per_slot.map(|each| u64::from(each) * cap.unwrap_or(1));
-                (config.warmup.requests, config.warmup.requests_per_slot) =
-                    (requests.into_iter().chain(shared).min(), None);
-                0
-            }
-        };
-        let mut scheduler = Self {
-            arrivals: Some(load.arrivals.peekable()),
-            has_paced_warmup: warmup_arrivals.is_some(),
-            warmup_arrivals,
-            max_in_flight: load.max_in_flight,
-            ..Self::empty(source, config)
-        }
-        .open(slots);
-        if !has_warmup {
-            scheduler.admit_arrivals(config.lead);
-        }
-        scheduler
-    }
-
-    fn open(mut self, mut slots: u64) -> Self {
-        if self.starts_afresh {
-            let Warmup { slots: own, ramp_up, .. } = self.config.warmup;
-            let is_paced_by_slots = !self.has_paced_warmup && self.arrivals.is_some();
-            let all =
-                own.unwrap_or(if is_paced_by_slots { slots as u32 } else { self.config.slots });
-            (self.slots, slots) = match self.has_paced_warmup && ramp_up.is_none() {
-                true => (Slots::all_open(all), 0),
-                false => (Slots::closed(all, Duration::ZERO, ramp_up), 0),
-            };
-        }
-        for number in 0..slots {
-            let mut session =
-                Session::start(self.source.graph(number), number as u32, Duration::ZERO);
-            self.source.start_point(number).into_iter().for_each(|point| session.skip_to(point));
-            self.sessions.insert(number, session);
-        }
-        self.next_session = slots;
-        self.warmup =
-            Some(WarmupState::new(&self.config, &self.sessions)).filter(WarmupState::is_needed);
-        if self.warmup.is_none() {
-            self.begin_measuring(Duration::ZERO);
-        }
-        self
-    }
-
-    fn empty(source: &'a (dyn SessionSource + Sync), config: SchedulerConfig) -> Self {
-        let Warmup { sessions, slots, ramp_up, max_prefills, .. } = config.warmup;
-        let mut prefills = Prefills::default();
-        prefills.limit = max_prefills.or(config.max_prefills);
-        Self {
-            source,
-            config,
-            starts_afresh: sessions.is_some()
-                || slots.is_some()
-                || ramp_up.or(config.ramp_up).is_some(),
-            slots: Slots::all_open(config.slots),
-            prefills,
-            sessions: BTreeMap::new(),
-            arrivals: None,
-            warmup_arrivals: None,
-            has_paced_warmup: false,
-            max_in_flight: u64::MAX,
-            sending_until: Duration::ZERO,
-            free_slots: Vec::new(),
-            warmup: None,
-            began: Duration::ZERO,
-            timers: BTreeSet::new(),
-            skipped: Duration::ZERO,
-            idle_deadlines: BTreeSet::new(),
-            next_session: 0,
-            next_unprepared_session: 0,
-            counts: Counts::default(),
-            last_end: Duration::ZERO,
-            stage: Stage::Sending,
-            abort: None,
-            pending: Vec::new(),
-        }
-    }
-
-    /// The requests that the first `advance` will send, each with its slot, so that they can be
-    /// prepared before the clock starts.
-    pub fn opening_requests(&self) -> Vec<(RequestId, u32)> {
-        let limit = self.config.limits.requests.map_or(usize::MAX, |limit| limit as usize);
-        let due = self.timers.iter().take_while(|(due, _)| *due <= self.config.lead).take(limit);
-        let cache_fills =
-            self.warmup.iter().flat_map(|warmup| warmup.opening_requests(self.config.lead));
-        due.map(|&(_, id)| id)
-            .chain(cache_fills)
-            .map(|id| (id, self.sessions[&id.session].slot))
-            .collect()
-    }
-
+impl Scheduler<'_> {
     /// True until the measurement begins, and never if no warm-up is needed.
     pub fn is_warming_up(&self) -> bool {
         self.warmup.is_some()
@@ -399,59 +265,6 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    fn warm_up(&mut self, now: Duration, actions: &mut Vec<Action>) {
-        if self.warmup.as_ref().is_some_and(|warmup| warmup.is_over) {
-            self.warmup = None;
-            // The lead gives the first requests their time to be built.
-            return self.begin_measuring(now + self.config.lead);
-        }
-        if self.warmup.is_some() {
-            self.open_slots(now);
-        }
-        loop {
-            let Some(warmup) = &mut self.warmup else { return };
-            let (state, before) =
-                ((self.counts.in_flight == 0, self.prefills.room()), actions.len());
-            self.counts.in_flight +=
-                warmup.send(&mut self.sessions, (now, self.config.lead), state, actions);
-            for action in &actions[before..] {
-                if let Action::Send { request, .. } = action {
-                    self.prefills.begin(*request);
-                }
-            }
-            // An arrival that has waited past the warm-up's time is not sent any more.
-            self.warmup_arrivals.take_if(|_| !warmup.takes_turn_at(now));
-            match self.next_warmup_arrival() {
-                Some(arrival) if arrival <= now => {
-                    self.warmup_arrivals.iter_mut().for_each(|arrivals| _ = arrivals.next());
-                    let slot =
-                        self.free_slots.pop().map_or(self.sessions.len() as u32, |free| free.0);
-                    self.start_session(slot, now);
-                }
-                Some(_) => return,
-                None => break,
-            }
-        }
-        let Some(warmup) = &mut self.warmup else { return };
-        if self.counts.in_flight == 0 && !warmup.is_filling_cache() {
-            warmup.is_over = true;
-            actions.push(Action::WarmedUp);
-        } else if warmup.grace_end().is_some_and(|end| now >= end) {
-            self.give_up(Abort::WarmupTimedOut);
-        }
-    }
-
-    /// The warm-up's next arrival, if the warm-up and a slot could take it.
-    fn next_warmup_arrival(&mut self) -> Option<Duration> {
-        let has_room = self.has_room() && self.next_session < self.warmup_session_limit();
-        let arrival = *self.warmup_arrivals.as_mut()?.peek()?;
-        (has_room && self.warmup.as_ref()?.takes_turn_at(arrival)).then_some(arrival)
-    }
-
-    fn warmup_session_limit(&self) -> u64 {
-        self.config.warmup.sessions.unwrap_or(u64::MAX)
-    }
-
     fn open_slots(&mut self, horizon: Duration) {
         while let Some((slot, at)) = self.slots.open_next(horizon) {
             self.free_slot(slot, at);
@@ -461,53 +274,6 @@ impl<'a> Scheduler<'a> {
     fn has_room(&self) -> bool {
         self.sessions.len() < self.slots.open as usize
             && self.counts.in_flight + self.counts.admitted < self.max_in_flight
-    }
-
-    /// Ends the warm-up's sessions. In an open loop, every measured session must start at an
-    /// arrival.
-    fn clear_slots(&mut self) {
-        while self
-            .sessions
-            .last_entry()
-            .is_some_and(|last| *last.key() + 1 == self.next_session && !last.get().has_begun())
-        {
-            self.sessions.pop_last();
-            self.next_session -= 1;
-        }
-        self.pending
-            .extend(std::mem::take(&mut self.sessions).into_keys().map(Action::ReleaseSession));
-        self.counts.warmup_sessions = self.next_session;
-        self.free_slots.clear();
-        self.warmup_arrivals = None;
-    }
-
-    /// Branches keep their recorded offsets, and the earliest request that is ready is sent at
-    /// once.
-    fn begin_measuring(&mut self, at: Duration) {
-        if self.arrivals.is_some() || self.starts_afresh {
-            self.clear_slots();
-        }
-        let earliest =
-            |session: &Session| session.armed().map(|(node, _)| session.offset(node)).min();
-        let earliest_of_all = self.sessions.values().filter_map(earliest).min();
-        for (&number, session) in &mut self.sessions {
-            let skipped =
-                if self.config.warmup.burst { earliest(session) } else { earliest_of_all };
-            session.resume(at, skipped.unwrap_or_default());
-            self.timers
-                .extend(session.armed().map(|(node, due)| (due, RequestId::new(number, node))));
-            session.idle_deadline = self.config.idle_caps.session.map(|cap| at + cap);
-            self.idle_deadlines.extend(session.idle_deadline.map(|deadline| (deadline, number)));
-        }
-        (self.began, self.last_end, self.next_unprepared_session) = (at, at, self.next_session);
-        self.pending.push(Action::Measure(at));
-        self.prefills.limit = self.config.max_prefills;
-        let SchedulerConfig { slots, ramp_up, .. } = self.config;
-        self.slots = match self.starts_afresh && (ramp_up.is_some() || self.arrivals.is_none()) {
-            true => Slots::closed(slots, at, ramp_up),
-            false => Slots::all_open(slots),
-        };
-        self.open_slots(at);
     }
 
     fn deadline(&self) -> Option<Duration> {
