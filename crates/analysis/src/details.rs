@@ -123,9 +123,7 @@ impl DetailsBuilder {
         metrics: &RequestMetrics,
         [reusable, whole]: [u32; 2],
     ) {
-        let (sent, usage, ms) = (times.sent_ns.unwrap_or(times.due_ns), reply.usage, |ns: u64| {
-            (ns as f64 / 1e6) as f32
-        });
+        let (sent, usage, ms) = (times.start_ns(), reply.usage, |ns: u64| (ns as f64 / 1e6) as f32);
         let counts = [usage.cached.unwrap_or(0), usage.input.unwrap_or(0), reusable, whole];
         self.hits
             .entry(times.ended_ns / 1_000_000_000)
