@@ -113,6 +113,26 @@ fn a_route_outside_v1_is_reached_by_a_flag_or_by_the_whole_address() {
 }
 
 #[test]
+fn the_replaced_tools_commands_take_the_route_flag_that_errors_advise() {
+    const ROUTE: &str = "/gateway/chat/completions";
+    let server =
+        StandIn::start(
+            |asked| if asked.target() == ROUTE { chat_stream(16) } else { reply(404, &[], "") },
+        );
+    for command in [
+        "bench serve --backend openai-chat --num-prompts 1 --random-output-len 16 --base-url",
+        "profile --streaming --request-count 1 --osl 16 --url",
+    ] {
+        let printed = in_scratch(&format!(
+            "{command} {} --model m --tokenizer builtin --route {ROUTE}",
+            server.url
+        ));
+        assert_eq!(printed.code, Some(0), "{printed:#?}");
+        assert!(server.take_log().iter().any(|asked| asked.target() == ROUTE), "{command}");
+    }
+}
+
+#[test]
 fn preflight_sends_dynamos_field_and_names_the_header_that_replaced_it() {
     let server = StandIn::start(|asked| match body(asked).get("nvext") {
         Some(_) => reply(400, &[], "unknown field `session_control`"),
