@@ -41,6 +41,14 @@ pub fn export(context: &ExportContext) -> Result<Totals> {
         }
         let values = RequestValues::new(&record, &context.stored.plan);
         phase.aggregate.add(&record, &values);
+        if let Some(slices) = &mut slices {
+            slices.add(&record, &values, &mut phase.in_flight)?;
+        }
+        let error = ErrorDetails::of_record(&record);
+        if let (Some(details), Phase::Profiling) = (&error, record.request.phase) {
+            errors.add(details.clone());
+        }
+        let Some(lines) = &mut lines else { continue };
         let mut line = json!({
             "metadata": metadata(&record, phase.number_of(&record), context),
             "metrics": metrics(&record, &values),
@@ -48,18 +56,11 @@ pub fn export(context: &ExportContext) -> Result<Totals> {
         if context.artifacts.has_http_trace {
             line["trace_data"] = http_trace(&record, &line["metadata"]);
         }
-        if let Some(details) = ErrorDetails::of_record(&record) {
+        if let Some(details) = error {
             line["error"] = json!(details);
-            if record.request.phase == Phase::Profiling {
-                errors.add(details);
-            }
         }
-        slices
-            .iter_mut()
-            .try_for_each(|slices| slices.add(&record, &values, &mut phase.in_flight))?;
-        lines
-            .iter_mut()
-            .try_for_each(|lines| lines.json(&line).and_then(|()| lines.write_all(b"\n")))?;
+        lines.json(&line)?;
+        lines.write_all(b"\n")?;
         raw.iter_mut().try_for_each(|raw| raw.add(&record, &line))?;
     }
     lines.map(Draft::finish).transpose()?;

@@ -277,6 +277,19 @@ fn errors_within_the_threshold_are_recorded_and_the_run_passes() {
 }
 
 #[test]
+fn the_summary_level_writes_no_records_and_keeps_the_errors_and_slices() {
+    let (site, server) = (Site::new(), server(|number| (number == 1).then_some((500, "broken"))));
+    let flags = "--request-count 5 --export-level summary --slice-duration 60";
+    let summary = site.summary(&mut site.profile(&format!("--url {} {flags}", server.url)), 0);
+    assert_eq!(summary["error_summary"][0]["count"], 1);
+    let slices = json(&site.artifact("profile_export_aiperf_timeslices.json"));
+    for figures in [&summary, &slices["timeslices"][0]] {
+        assert_eq!(figures["completed_request_count"]["avg"], 5.0);
+    }
+    assert!(!site.artifact("profile_export.jsonl").exists());
+}
+
+#[test]
 fn a_failed_request_counts_as_endless_in_the_adjusted_figures_and_keeps_its_input() {
     let (site, server) = (Site::new(), server(|number| (number == 1).then_some((500, "broken"))));
     let flags = format!("--url {} --streaming --isl 30 --request-count 5", server.url);
