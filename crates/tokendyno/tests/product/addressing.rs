@@ -14,6 +14,12 @@ fn body(asked: &Asked) -> Value {
     serde_json::from_str(&asked.body).unwrap_or_default()
 }
 
+fn answering_only_at(route: &'static str) -> StandIn {
+    StandIn::start(
+        move |asked| if asked.target() == route { chat_stream(16) } else { reply(404, &[], "") },
+    )
+}
+
 fn in_scratch(words: &str) -> crate::support::Printed {
     finish(tokendyno(words).current_dir(sums().path()))
 }
@@ -93,10 +99,7 @@ fn a_key_in_a_routes_query_is_sent_and_never_stored() {
 #[test]
 fn a_route_outside_v1_is_reached_by_a_flag_or_by_the_whole_address() {
     const ROUTE: &str = "/openai/deployments/d1/chat/completions?api-version=2025-01-01";
-    let server =
-        StandIn::start(
-            |asked| if asked.target() == ROUTE { chat_stream(16) } else { reply(404, &[], "") },
-        );
+    let server = answering_only_at(ROUTE);
     for command in ["run --requests 1 --tokenizer builtin", "eval gsm8k --data . --limit 1"] {
         let reach = |address: String| {
             in_scratch(&format!("{command} --model m --url {}{address}", server.url))
@@ -115,10 +118,7 @@ fn a_route_outside_v1_is_reached_by_a_flag_or_by_the_whole_address() {
 #[test]
 fn the_replaced_tools_commands_take_the_route_flag_that_errors_advise() {
     const ROUTE: &str = "/gateway/chat/completions";
-    let server =
-        StandIn::start(
-            |asked| if asked.target() == ROUTE { chat_stream(16) } else { reply(404, &[], "") },
-        );
+    let server = answering_only_at(ROUTE);
     for command in [
         "bench serve --backend openai-chat --num-prompts 1 --random-output-len 16 --base-url",
         "profile --streaming --request-count 1 --osl 16 --url",
